@@ -1,0 +1,3 @@
+from policyfs.cli.main import main
+
+main()

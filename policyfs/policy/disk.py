@@ -1,0 +1,29 @@
+"""What a decision may need to know about the real files. The store provides it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+
+class Disk(Protocol):
+    def stat(self, path: str) -> os.stat_result | None:
+        """Follows no symlink. None if there is no such file."""
+
+    def link_text(self, path: str) -> str | None:
+        """None unless the path is a symlink. It may lie outside the roots."""
+
+    def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]: ...
+
+    def folds(self, folder: str) -> bool:
+        """Whether other spellings of a name reach the same file in this folder."""
+
+    def spelling(self, folder: str, name: str) -> str | None:
+        """In a folder that folds: the name as listed, or None if it is some other alias."""
+
+    def is_utf8(self, path: str) -> bool: ...
+
+    def read_start(self, path: str, size: int) -> bytes: ...
+
+    def pinned(self, path: str) -> AbstractContextManager[int]:
+        """An O_PATH descriptor."""

@@ -1,0 +1,82 @@
+"""Reads the owner's policy files, with errors that name the file and the cause."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from policyfs.policy.levels import PolicyError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise PolicyError(f"{path}: is larger than 1 MiB")
+        text = content.decode("utf-8-sig")
+    except OSError as error:
+        raise PolicyError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise PolicyError(f"{path}: is not UTF-8 text; save it as UTF-8 ({error})") from None
+    if "\0" in text:
+        raise PolicyError(f"{path}: is not UTF-8 text; save it as UTF-8 (it has NUL bytes)")
+    return text
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_duplicates)
+    except RecursionError:
+        raise PolicyError("is nested too deeply") from None
+    except ValueError as error:
+        raise PolicyError(f"is not valid JSON: {error}") from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise PolicyError(f"has the key {key!r} twice in one object")
+        found[key] = value
+    return found
+
+
+def fields(value: Any, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise PolicyError("must be a JSON object")
+    for key in value:
+        if key not in required and key not in optional:
+            known = ", ".join([*required, *optional])
+            raise PolicyError(f"unknown key {key!r}; the keys are {known}")
+    for key in required:
+        if key not in value:
+            raise PolicyError(f"the key {key!r} is missing")
+    return value
+
+
+def string(value: Any, key: str) -> str:
+    if not isinstance(value, str):
+        raise PolicyError(f"{key!r} must be a string")
+    return value
+
+
+def array(value: Any, key: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise PolicyError(f"{key!r} must be a list")
+    return value
+
+
+class Located:
+    """Puts a file's name or a rule's number in front of the errors raised inside."""
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, PolicyError):
+            raise PolicyError(f"{self._where}: {error}") from None

@@ -1,0 +1,372 @@
+"""The one place where a request becomes a decision.
+
+Each public method is one kind of request. It returns if the request may go ahead and raises
+`Denied` otherwise. All of them end in `_check_level` and then `_check_chain`.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import NoReturn
+
+from policyfs.policy import links
+from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.decision import Decision, Denied, Sight, Verdict
+from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, Level
+from policyfs.policy.names import is_deceptive, is_windows_alias
+from policyfs.policy.policy import Policy
+from policyfs.policy.waiting import for_each, wait_for
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_FULL = Sight.FULL
+
+
+class Gate:
+    def __init__(
+        self,
+        policy: Policy,
+        atlas: Atlas,
+        strictest_name: Callable[[os.stat_result], Place | None],
+    ) -> None:
+        self.policy = policy
+        self.atlas = atlas
+        self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
+        self._strictest_name = strictest_name
+        self._disk = atlas.disk
+        self._chain = policy.chain
+        self._readonly = policy.options.readonly
+
+    # Looking
+
+    def refined(self, place: Place, found: os.stat_result | None) -> Place:
+        """The place at the strictest level of its file's other names and of where it leads."""
+        if found is None or place.level is HIDDEN:
+            return place
+        if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
+            place = place.at_least(links.follow(self.atlas, place.parent, text).place, "leads to")
+        if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
+            place = place.at_least(self._strictest_name(found), "same file as")
+        return place
+
+    def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
+        """The refined place and its file. What the name alone closes is not touched."""
+        found = None if place.level >= PROTECTED else self._disk.stat(place.path)
+        return self.refined(place, found), found
+
+    def reach(self, place: Place) -> None:
+        """May the name be looked for at all?"""
+        if place.level is HIDDEN or place.state.barrier:
+            self._refuse_level("stat", place)
+
+    def see(self, place: Place, found: os.stat_result | None) -> Sight:
+        """lookup and getattr, for a refined place."""
+        if place.level >= PROTECTED:
+            self.reach(place)
+            return Sight.TYPE_ONLY
+        refusal = self._chain.refusal("stat", place.path) if self._chain else None
+        if refusal is None:
+            if self.allowed is not None:
+                self.allowed.append(Decision(Verdict.ALLOW, "stat", place.path))
+            return _FULL
+        # A denied stat must not end a walk towards something that is allowed.
+        if (found and S_ISDIR(found.st_mode)) or (not refusal.failed and self._has_use(place)):
+            return Sight.NO_TIMES
+        raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
+
+    def see_new(self, place: Place) -> Sight:
+        """For a file that the caller is about to make, which shows that it has a use."""
+        return Sight.NO_TIMES if self._chain and self._chain.refusal("stat", place.path) else _FULL
+
+    def inspect(self, place: Place) -> None:
+        """getxattr and listxattr."""
+        self._require("stat", place, READ_ONLY)
+
+    def list(self, folder: Place) -> None:
+        self._require("readdir", folder, READ_ONLY)
+
+    def read_link(self, link: Place, text: str) -> Place:
+        """Returns where the link really leads."""
+        route = links.follow(self.atlas, link.parent, text)
+        self._require("readlink", link.at_least(route.place, "leads to"), READ_ONLY)
+        if self.policy.options.symlinks == "inside":
+            self._check_inside_roots("readlink", link, route.end)
+        return route.end
+
+    # Opening
+
+    def open(self, place: Place, flags: int) -> None:
+        if flags & (_WRITING | os.O_TRUNC):
+            self._open_to_write(place, flags, creating=False)
+        elif place.level > READ_ONLY or not place.readable:
+            self._read(place)
+
+    def opened(self, place: Place, flags: int, found: os.stat_result) -> None:
+        """Asked again with the file in hand, before a byte of it is read or changed."""
+        if found.st_nlink > 1 and (stricter := self.refined(place, found)) is not place:
+            self.open(stricter, flags)
+        repositories = self.atlas.repositories
+        if repositories and repositories.may_have_changed(place.path, flags, found):
+            self.open(self.atlas.locate(place.path), flags)
+
+    def create(self, place: Place, flags: int = os.O_WRONLY) -> None:
+        """A new file, FIFO or socket."""
+        self._open_to_write(place, flags, creating=True)
+
+    def _open_to_write(self, place: Place, flags: int, creating: bool) -> None:
+        appends = flags & os.O_APPEND and flags & _WRITING
+        operation = "appendFile" if appends else "writeFile"
+        self._require(operation, place, NORMAL, creating=creating)
+        if appends and flags & os.O_TRUNC:
+            self._check_chain("writeFile", place)
+        if flags & _WRITING != os.O_WRONLY:
+            self._read(place)
+
+    def _read(self, place: Place) -> None:
+        self._check_level("readFile", place, READ_ONLY)
+        chain = self._chain
+        try:
+            self._check_chain("readFile", place, encoding="buffer")
+        except Denied:
+            path = place.path
+            if chain is None or chain.refusal("readFile", path, encoding="utf8"):
+                raise
+            if not wait_for(("utf8", path), lambda: self._disk.is_utf8(path)):
+                raise
+            self._check_chain("readFile", place, encoding="utf8")
+        else:
+            place.readable = self.allowed is None and (chain is None or chain.stable)
+
+    # Changing
+
+    def change(self, place: Place) -> None:
+        """setattr, setxattr and removexattr, for a refined place."""
+        self._require("writeFile", place, NORMAL)
+
+    def could_write(self, place: Place, is_folder: bool) -> None:
+        """access(W_OK). In a folder, the chain judges each name when it is made or removed."""
+        self._check_level("writeFile", place, NORMAL)
+        if not is_folder and self._chain and self._chain.refusal("appendFile", place.path):
+            self._check_chain("writeFile", place)
+
+    def make_folder(self, place: Place, recursive: bool = False) -> None:
+        self._require("mkdir", place, NORMAL, creating=True, recursive=recursive)
+
+    def make_symlink(self, link: Place, text: str) -> None:
+        self._check_level("symlink", link, NORMAL, creating=True)
+        self._check_chain("symlink", link, self._check_link_target("symlink", link, text))
+
+    def make_link(self, source: Place, new: Place) -> None:
+        source, found = self.existing(source)
+        self._check_level("copyFile", source, NORMAL, new)
+        self._check_level("copyFile", new, NORMAL, creating=True)
+        self._check_moved_link("copyFile", source, found, new)
+        self._check_chain("copyFile", source, new)
+        for name in (source, new):
+            self._check_chain("readFile", name, encoding="buffer")
+            self._check_chain("writeFile", name)
+
+    def remove(self, place: Place, recursive: bool = False) -> None:
+        place, found = self.existing(place)
+        self._check_level("rm", place, NORMAL)
+        self._check_not_root("rm", place)
+        self._check_chain("rm", place, recursive=recursive)
+
+        def remove_below(pair: tuple[Place, Place, os.stat_result]) -> None:
+            below = self.refined(pair[0], pair[2])
+            self._check_level("rm", below, NORMAL, inside_request=True)
+            self._check_chain("rm", below, recursive=False)
+
+        if recursive and found and S_ISDIR(found.st_mode):
+            for_each(self._descendants(place, place), remove_below)
+
+    def move(self, source: Place, target: Place, exchange: bool = False) -> None:
+        source, found = self.existing(source)
+        self._check_level("rename", source, NORMAL, target)
+        target, replaced = self.existing(target)
+        self._check_level("rename", target, NORMAL, creating=True)
+        self._check_not_root("rename", source)
+        self._check_not_root("rename", target)
+        self._move_one_way(source, found, target)
+        if exchange:
+            self._move_one_way(target, replaced, source)
+        if replaced is not None:
+            self._check_chain("writeFile", target)
+        if exchange:
+            self._check_chain("writeFile", source)
+
+    def _move_one_way(self, source: Place, found: os.stat_result | None, target: Place) -> None:
+        self._check_moved_link("rename", source, found, target)
+        self._check_chain("rename", source, target)
+
+        def move_below(pair: tuple[Place, Place, os.stat_result]) -> None:
+            old, new, below = pair
+            self._check_level("rename", self.refined(old, below), NORMAL, new, inside_request=True)
+            self._check_level("rename", new, NORMAL, inside_request=True)
+            if S_ISLNK(below.st_mode) and self.has_rules_below(new, old):
+                self._deny("rename", new, "level", "a symlink here would lead round a rule")
+            self._check_chain("rename", old, new)
+
+        if found and S_ISDIR(found.st_mode):
+            for_each(self._descendants(source, target), move_below)
+
+    def create_name(self, place: Place) -> None:
+        """Before the trash is searched, so that its answer says nothing about a closed name."""
+        self._check_level("writeFile", place, NORMAL, creating=True)
+
+    def restore(self, place: Place, mode: int, link_text: str | None) -> None:
+        """Brings back one trashed entry: a creation like any other."""
+        if link_text is not None:
+            self.make_symlink(place, link_text)
+        elif S_ISDIR(mode):
+            self.make_folder(place)
+        else:
+            self.create(place)
+
+    # Exact operations, which the kernel cannot know
+
+    def read_as(self, place: Place, encoding: str | None) -> None:
+        self._require("readFile", place, READ_ONLY, encoding=encoding)
+
+    def copy(self, source: Place, target: Place) -> None:
+        self._check_level("copyFile", source, READ_ONLY, target)
+        self._check_level("copyFile", target, NORMAL, creating=True)
+        self._check_chain("copyFile", source, target)
+
+    def enter_roots(self, operation: str, place: Place) -> None:
+        self._check_inside_roots(operation, place, place)
+
+    # The checks
+
+    def _require(
+        self,
+        operation: str,
+        place: Place,
+        at_most: Level,
+        creating: bool = False,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._check_level(operation, place, at_most, creating=creating)
+        self._check_chain(operation, place, None, recursive, encoding)
+
+    def _check_level(
+        self,
+        operation: str,
+        place: Place,
+        at_most: Level,
+        destination: Place | None = None,
+        creating: bool = False,
+        inside_request: bool = False,
+    ) -> None:
+        # With --readonly a hidden name must fail as a missing one does.
+        if self._readonly and at_most is NORMAL and (creating or place.level is not HIDDEN):
+            self.reach(place.parent or place)
+            self._deny(operation, place, "readonly", "--readonly")
+        if place.level > at_most:
+            self._refuse_level(operation, place, destination, creating or inside_request)
+        if creating:
+            name = place.name
+            if is_deceptive(name) and self._disk.stat(place.path) is None:
+                self._deny(operation, place, "name", "a control, bidi or zero-width character")
+            folds = place.parent and place.parent.folds
+            if folds and is_windows_alias(name) and self._disk.stat(place.path) is None:
+                self._deny(operation, place, "name", "a reserved name on this filesystem")
+
+    def _refuse_level(
+        self,
+        operation: str,
+        place: Place,
+        destination: Place | None = None,
+        never_missing: bool = False,
+    ) -> NoReturn:
+        barrier = place.state.barrier
+        missing = barrier is HIDDEN or (not barrier and place.level is HIDDEN and not never_missing)
+        raise Denied(
+            Decision(
+                Verdict.MISSING if missing else Verdict.DENY,
+                operation,
+                place.path,
+                destination.path if destination else None,
+                "level",
+                f"{place.level.label} ({place.rule})",
+            )
+        )
+
+    def _check_chain(
+        self,
+        operation: str,
+        place: Place,
+        destination: Place | None = None,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        target = destination.path if destination else None
+        if self._chain and (
+            refusal := self._chain.refusal(operation, place.path, target, recursive, encoding)
+        ):
+            decision = Decision(
+                Verdict.DENY, operation, place.path, target, "chain", refusal.reason
+            )
+            raise Denied(decision)
+        if self.allowed is not None:
+            self.allowed.append(Decision(Verdict.ALLOW, operation, place.path, target))
+
+    def _check_not_root(self, operation: str, place: Place) -> None:
+        if self.atlas.roots.any_within(place.path):
+            self._deny(operation, place, "root", "a root cannot be moved or deleted")
+
+    def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
+        if not self.atlas.roots.contain(end.path):
+            self._deny(operation, place, "outside", "it leads outside the roots")
+
+    def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
+        route = links.follow(self.atlas, link.parent, text)
+        if route.place.level > NORMAL:
+            self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
+        # With `config -> x`, the owner's next config/secret.yml would land in the open x.
+        if self.has_rules_below(link, route.end):
+            inside = self.atlas.roots.contain(route.end.path)
+            found = self._disk.stat(route.end.path) if inside else None
+            if self.atlas.has_marks_below(link) or not (found and S_ISREG(found.st_mode)):
+                self._deny(operation, link, "level", "a symlink here would lead round a rule")
+        return route.end
+
+    def _check_moved_link(
+        self, operation: str, source: Place, found: os.stat_result | None, target: Place
+    ) -> None:
+        if found and S_ISLNK(found.st_mode) and (text := self._disk.link_text(source.path)):
+            self._check_link_target(operation, target, text)
+
+    def has_rules_below(self, place: Place, compared_to: Place) -> bool:
+        marked = self.atlas.has_marks_below(place)
+        return marked or place.state.restricts_more_below(compared_to.state)
+
+    def _has_use(self, place: Place) -> bool:
+        """Whether the chain allows anything at all on the path."""
+        assert self._chain
+        path, ask = place.path, self._chain.refusal
+        return not (
+            ask("readFile", path, encoding="buffer")
+            and ask("readFile", path, encoding="utf8")
+            and all(ask(operation, path) for operation in ("writeFile", "appendFile", "readlink"))
+            and all(
+                ask(each, path, None, deep) for each in ("rm", "mkdir") for deep in (False, True)
+            )
+            and all(ask(operation, path, path) for operation in ("rename", "copyFile", "symlink"))
+        )
+
+    def _descendants(self, old: Place, new: Place) -> Iterator[tuple[Place, Place, os.stat_result]]:
+        """All that is below a folder, hidden or not, as it is and as it would be under `new`."""
+        atlas, folders = self.atlas, [(old, new)]
+        while folders:
+            old, new = folders.pop()
+            for name, found in self._disk.entries(old.path):
+                below = atlas.child(old, name)
+                moved = below if new is old else atlas.moved(new, name, below)
+                yield below, moved, found
+                if S_ISDIR(found.st_mode):
+                    folders.append((below, moved))
+
+    @staticmethod
+    def _deny(operation: str, place: Place, cause: str, reason: str) -> NoReturn:
+        raise Denied(Decision(Verdict.DENY, operation, place.path, None, cause, reason))

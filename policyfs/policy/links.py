@@ -1,0 +1,93 @@
+"""Where symlinks really lead, and what a mount says they contain."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.levels import PROTECTED
+
+_MAX_HOPS = 40  # the kernel's own limit
+
+
+class Route(NamedTuple):
+    end: Place
+    strictest_spelling: Place | None  # the path as written through one of the links on the way
+
+    @property
+    def place(self) -> Place:
+        return self.end.at_least(self.strictest_spelling, "reached as")
+
+
+def follow(
+    atlas: Atlas,
+    folder: Place | None,
+    text: str,
+    last: bool = True,
+    entering: Callable[[Place], None] | None = None,
+) -> Route:
+    """Resolves a path as the kernel would, but never looks into what the policy closes."""
+    place = atlas.locate("/") if folder is None or text.startswith("/") else folder
+    names = _names(text)
+    spellings: list[Place] = []
+    while names:
+        name = names.pop()
+        if name == "..":
+            if place.level >= PROTECTED:
+                break
+            place = place.parent or place
+            continue
+        if entering:
+            entering(place)
+        above, place = place, atlas.child(place, name)
+        if place.path == atlas.roots.mountpoint:
+            place = _behind_mountpoint(atlas, place, names)
+        elif place.level < PROTECTED and (names or last) and len(spellings) < _MAX_HOPS:
+            target = atlas.disk.link_text(place.path)
+            if target is not None:
+                spellings.append(spelt_below(atlas, place, names[::-1]))
+                names += _names(target)
+                place = atlas.locate("/") if target.startswith("/") else above
+    return Route(place, max(spellings, key=lambda each: each.level, default=None))
+
+
+def spelt_below(atlas: Atlas, link: Place, names: list[str]) -> Place:
+    """The place that these names would have if the link were a folder."""
+    for name in names:
+        if name == "..":
+            break
+        link = atlas.by_name_alone(link, name)
+    return link
+
+
+def _names(text: str) -> list[str]:
+    """Last name first, to be used as a stack."""
+    return [name for name in reversed(text.split("/")) if name not in ("", ".")]
+
+
+def _behind_mountpoint(atlas: Atlas, mountpoint: Place, names: list[str]) -> Place:
+    """A link into the mount means the mirrored file. Looking into the mount would deadlock it."""
+    roots = atlas.roots.by_name
+    if "" in roots:
+        return atlas.locate(roots[""])
+    if names and names[-1] in roots:
+        return atlas.locate(roots[names.pop()])
+    return mountpoint
+
+
+def text_in_mount(atlas: Atlas, text: str, end: Place, shown_at: str) -> str:
+    """Link text that leads the kernel to `end` from the folder `shown_at` in the mount."""
+    roots = atlas.roots
+    if not roots.contain(end.path):
+        return text if text.startswith("/") else end.path
+    names = _names(text)
+    climbs = names.count("..")
+    depth_in_root = len(_names(shown_at)) - ("" not in roots.by_name)
+    # Only a leading run of .. is sure to stay inside the root, whatever the other names are.
+    if (
+        not text.startswith("/")
+        and climbs <= depth_in_root
+        and ".." not in names[: len(names) - climbs]
+    ):
+        return text
+    return os.path.relpath(roots.in_mount(end.path), shown_at)

@@ -1,0 +1,24 @@
+"""What the owner asked for, before any of it is read or checked. It survives a trip as JSON."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+
+class Options(NamedTuple):
+    roots: Sequence[str] = ()
+    anchors: Sequence[str] = ()  # more folders at which patterns with a separator start
+    level_file: str | None = None
+    policies_json: str | None = None
+    rego: Sequence[str] = ()
+    headers: Mapping[str, str] = MappingProxyType({})
+    readonly: bool = False
+    allow_secrets: bool = False
+    not_secret: Sequence[str] = ()
+    git: Literal["hidden", "safe", "visible"] | None = None
+    insecure_open: bool = False
+    # Links that leave the roots: refused, followed, or left to a sandbox to resolve.
+    symlinks: Literal["inside", "outside", "as_written"] = "inside"
+    allow_other: bool = False
+    audit: Literal["denied", "changes", "all", "off"] = "denied"
+    audit_log: str | None = None

@@ -1,0 +1,124 @@
+"""Finds the pattern segments that match one file name, in a time that does not grow with the rules.
+
+Each glob is filed under a piece of literal text that a matching name must start with, end with or
+contain. Only the few globs found that way are tried.
+"""
+
+import fnmatch
+import re
+import unicodedata
+from functools import cached_property
+from typing import Any
+
+from policyfs.policy.names import fold
+
+_Trie = dict[str, Any]  # a character leads to a subtrie; "" holds the segments filed here
+
+
+class Segment:
+    def __init__(self, text: str, is_glob: bool, any_case: bool) -> None:
+        self.text = text
+        self.is_glob = is_glob
+        self.any_case = any_case
+
+    def matches(self, name: str, folds: bool) -> bool:
+        """For a name under which the index has filed this segment."""
+        if not self.is_glob:
+            return folds or self.any_case or name == self.text
+        if (folds or self.any_case) and self._folded.match(_composed(name)):
+            return True
+        return self._exact.match(name) is not None
+
+    @cached_property
+    def _exact(self) -> re.Pattern[str]:
+        return re.compile(fnmatch.translate(self.text))
+
+    @cached_property
+    def _folded(self) -> re.Pattern[str]:
+        return re.compile(fnmatch.translate(_composed(self.text)))
+
+
+def _composed(name: str) -> str:
+    """Folded, with an accented letter as the one character that `?` stands for."""
+    return unicodedata.normalize("NFC", fold(name))
+
+
+# Splits a folded glob into its runs of literal ASCII, which folding a name cannot disturb.
+_literal_runs = re.compile(r"[*?]|[^\x00-\x7f]").split
+
+
+class SegmentIndex:
+    def __init__(self) -> None:
+        self._segments: dict[tuple[str, bool, bool], Segment] = {}
+        self._whole: dict[str, tuple[Segment, ...]] = {}
+        self._heads: _Trie = {}
+        self._tails: _Trie = {}
+        self._middles: _Trie = {}
+        self._unfiled: tuple[Segment, ...] = ()
+
+    def add(self, text: str, *, literal: bool = False, any_case: bool = False) -> Segment:
+        identity = (text, not literal and ("*" in text or "?" in text), any_case)
+        segment = self._segments.get(identity)
+        if segment is None:
+            segment = self._segments[identity] = Segment(*identity)
+            self._file(segment)
+        return segment
+
+    def _file(self, segment: Segment) -> None:
+        key = fold(segment.text)
+        if not segment.is_glob:
+            self._whole[key] = (*self._whole.get(key, ()), segment)
+            return
+        runs = _literal_runs(key)
+        longest = max(runs, key=len)
+        if not longest:
+            self._unfiled += (segment,)
+            return
+        if longest == runs[0]:
+            trie = self._heads
+        elif longest == runs[-1]:
+            trie, longest = self._tails, longest[::-1]
+        elif segment.any_case and runs[-1]:
+            trie, longest = self._tails, runs[-1][::-1]  # built-in rules spare names the scan
+        else:
+            trie = self._middles
+        for character in longest:
+            trie = trie.setdefault(character, {})
+        trie[""] = (*trie.get("", ()), segment)
+
+    def matching(self, name: str, folds: bool) -> tuple[Segment, ...]:
+        key = name.lower() if name.isascii() else fold(name)
+        found = self._whole.get(key, ()) + self._unfiled
+        if key[:1] in self._heads:
+            found += _along(self._heads, key)
+        if key[-1:] in self._tails:
+            found += _along(self._tails, key[::-1])
+        if self._middles:
+            for opening in self._middle_openings.finditer(key):
+                found += _along(self._middles, key[opening.start() :])
+        if not found:
+            return ()
+        return tuple([segment for segment in found if segment.matches(name, folds)])
+
+    @cached_property
+    def _middle_openings(self) -> re.Pattern[str]:
+        return re.compile(f"(?={_openings(self._middles, 4)})")
+
+
+def _along(trie: _Trie, text: str) -> tuple[Segment, ...]:
+    found: tuple[Segment, ...] = ()
+    for character in text:
+        if character not in trie:
+            break
+        trie = trie[character]
+        if "" in trie:
+            found += trie[""]
+    return found
+
+
+def _openings(trie: _Trie, depth: int) -> str:
+    """A regular expression for the first characters of every text in the trie."""
+    if not depth or "" in trie:
+        return ""
+    branches = (re.escape(key) + _openings(rest, depth - 1) for key, rest in trie.items())
+    return f"(?:{'|'.join(branches)})"
