@@ -1,0 +1,184 @@
+"""Starts a private mount, and asks any mount questions. It holds no policy."""
+
+import contextlib
+import ctypes
+import errno
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+_PREFIX = b"system.policyfs."
+_MAX_NAME_BYTES = 255
+_MAX_ANSWER_BYTES = 1 << 16
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class MountError(Exception):
+    """The mount could not be started or is no policyfs mount. The message is one line."""
+
+
+class Refused(OSError):
+    """`cause` is level, chain, readonly, name, root or outside. A hidden path has none."""
+
+    def __init__(self, code: int, cause: str, operation: str) -> None:
+        super().__init__(code, os.strerror(code))
+        self.cause = cause
+        self.operation = operation
+
+
+class Root(NamedTuple):
+    path: str  # on the host
+    name: str  # in the mount; empty if the mount has only this root
+
+
+class Allowed(NamedTuple):
+    path: str  # the real host path, with symlinks resolved
+    destination: str | None
+    level: str
+
+
+class Mount:
+    """Holds the mount by descriptor, so nothing can land on the bare folder if the daemon dies."""
+
+    def __init__(self, mountpoint: str) -> None:
+        self.mountpoint = os.path.realpath(mountpoint)
+        try:
+            self.fd = os.open(self.mountpoint, os.O_PATH | os.O_DIRECTORY)
+        except OSError as error:
+            raise MountError(f"{mountpoint}: {error.strerror}") from None
+        self.top = f"/proc/self/fd/{self.fd}"
+        try:
+            self.info: dict[str, Any] = json.loads(self._get(_PREFIX + b"info"))
+            if os.fstat(self.fd).st_ino != 1:
+                raise OSError(errno.ENODATA, "a folder inside a mount")
+        except OSError as error:
+            os.close(self.fd)
+            dead = error.errno == errno.ENOTCONN
+            fault = "has lost its daemon" if dead else "is not a policyfs mountpoint"
+            raise MountError(f"{mountpoint} {fault}") from None
+        self.roots = [Root(**root) for root in self.info["roots"]]
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def relative(self, host_path: str) -> str | None:
+        """Where a canonical host path lies below `fd`; None if it is in no root."""
+        for root in sorted(self.roots, reverse=True):
+            if (host_path + "/").startswith(prefix := root.path.rstrip("/") + "/"):
+                return f"{root.name}/{host_path[len(prefix) :]}".strip("/") or "."
+        return None
+
+    def level(self, relative: str) -> str:
+        path = f"{self.top}/{relative}"
+        return os.getxattr(path, _PREFIX + b"level", follow_symlinks=False).decode()
+
+    def ask(
+        self,
+        operation: str,
+        path: str,
+        destination: str | None = None,
+        *,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> Allowed:
+        """May I do exactly this? Raises `Refused`, or FileNotFoundError as for a missing path.
+
+        It says nothing about whether the path exists. Afterwards the mount shows all that the host
+        did before. rm, rename, symlink and readlink do not follow a link in the last place.
+        """
+        return Allowed(**self._exchange([operation, path, destination, recursive, encoding]))
+
+    def trash(self, path: str, recursive: bool = False) -> None:
+        self._act(["trash", path, None, recursive, None])
+
+    def restore(self, path: str) -> None:
+        self._act(["restore", path, None, None, None])
+
+    def _act(self, question: list[Any]) -> None:
+        self._exchange(question, hold=True)
+        self._exchange(["settle", "/", None, None, None])
+
+    def _exchange(self, question: list[Any], hold: bool = False) -> dict[str, Any]:
+        text = os.fsencode(json.dumps(question, ensure_ascii=False, separators=(",", ":")))
+        name = _PREFIX + b"ask." + text
+        if hold or len(name) > _MAX_NAME_BYTES:
+            name = _PREFIX + b"held." + os.urandom(16).hex().encode()
+            os.setxattr(self.top, name, text)
+        answer: dict[str, Any] = json.loads(self._get(name))
+        if "cause" in answer:
+            raise Refused(answer["errno"], answer["cause"], answer["operation"])
+        if "errno" in answer:
+            raise OSError(answer["errno"], answer.get("message") or os.strerror(answer["errno"]))
+        return answer
+
+    def _get(self, name: bytes) -> bytes:
+        # os.getxattr would ask twice when its first, small buffer does not suffice.
+        answer = ctypes.create_string_buffer(_MAX_ANSWER_BYTES)
+        size = _libc.getxattr(self.top.encode(), name, answer, ctypes.c_size_t(len(answer)))
+        if size < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return ctypes.string_at(answer, size)
+
+
+class Launch:
+    """A private mount on its way up, so that the caller can do other work meanwhile.
+
+    `options` are the fields of the policy's options. The daemon ends when this process does.
+    """
+
+    def __init__(self, options: Mapping[str, Any], label: str) -> None:
+        # -P: the working folder may be an untrusted project with a trio.py in it.
+        self.daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "policyfs", "private-mount", label],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self.daemon.stdin
+        self.daemon.stdin.write(json.dumps(dict(options)).encode() + b"\n")
+        self.daemon.stdin.flush()
+
+    def wait(self) -> "PrivateMount":
+        assert self.daemon.stdout
+        report = json.loads(self.daemon.stdout.readline() or '{"error": "the daemon has died"}')
+        if "error" in report:
+            self.daemon.communicate()
+            raise MountError(report["error"])
+        return PrivateMount(self.daemon, report)
+
+
+class PrivateMount(Mount):
+    def __init__(self, daemon: "subprocess.Popen[bytes]", report: dict[str, Any]) -> None:
+        super().__init__(report["mountpoint"])
+        self.daemon = daemon
+        self.private_paths: list[str] = report["private_paths"]  # for a sandbox to cover
+        self.denied = 0  # known after `close`
+        self._attached = True
+
+    def detach(self) -> None:
+        """Takes the mount out of the file tree. It works on through `fd` and through bind mounts,
+        and the kernel removes it when they go, whoever is killed."""
+        if self._attached:
+            self._attached = False
+            subprocess.run(["fusermount3", "-quz", "--", self.mountpoint], check=False)
+            with contextlib.suppress(OSError):
+                os.rmdir(self.mountpoint)
+
+    def close(self) -> None:
+        self.detach()
+        super().close()
+        try:
+            report = self.daemon.communicate(timeout=10)[0]
+        except subprocess.TimeoutExpired:
+            self.daemon.kill()
+            return
+        self.denied = json.loads(report or "{}").get("denied", 0)

@@ -1,0 +1,1 @@
+"""The FUSE requests. Each handler names the request, asks the gate, and makes one change."""

@@ -1,0 +1,170 @@
+"""What all handlers share: errors, waiting, the audit trail, and reaching a node's real file."""
+
+import errno
+import functools
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import pyfuse3
+import trio
+from pyfuse3 import FUSEError, RequestContext
+
+from policyfs.audit import AuditLog
+from policyfs.fs.dispatch import Dispatcher
+from policyfs.fs.nodes import Node
+from policyfs.fs.store import Descriptor, through
+from policyfs.fs.view import View
+from policyfs.fs.watcher import Watcher
+from policyfs.policy import links, waiting
+from policyfs.policy.atlas import Place
+from policyfs.policy.decision import Decision, Denied
+from policyfs.policy.roots import is_within
+from policyfs.policy.waiting import Jobs, Pending
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S", bound="Handlers")
+
+log = logging.getLogger("policyfs")
+NOTHING_AWAITED: dict[Hashable, Any] = {}
+_JOBS_AT_ONCE = 8
+_MAX_LOGGED_FAULTS = 100
+_FOLLOWING_SECONDS = 0.5
+
+
+def handler(
+    method: Callable[Concatenate[S, P], R],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, R]]:
+    """Makes a handler of a plain function, which therefore runs without interruption."""
+
+    @functools.wraps(method)
+    async def run(self: S, /, *args: Any) -> R:
+        try:
+            result = method(self, *args)  # type: ignore[call-arg]
+        except Pending as pending:
+            jobs = pending.jobs
+        except Exception as error:
+            raise self.to_fuse_error(error, args) from None
+        else:
+            if self.allowed:
+                self.record_allowed(args)
+            return result
+        return await self.retry(jobs, method, args)
+
+    return run  # type: ignore[return-value]
+
+
+class Handlers(pyfuse3.Operations):
+    supports_dot_lookup = False
+
+    def __init__(self, view: View, audit: AuditLog) -> None:
+        self.view = view
+        self.nodes = view.nodes
+        self.gate = view.gate
+        self.store = view.store
+        self.audit = audit
+        self.watcher = Watcher(view)
+        self.dispatcher = Dispatcher(self.watcher.tidy)
+        self.allowed: list[Decision] = []
+        if audit.wants_allowed:
+            self.gate.allowed = self.allowed
+        self.unlinked: dict[int, Place] = {}  # by node: the last name of a file that is still open
+        self.followed: dict[int, tuple[Place, str, float]] = {}  # by thread: link, end, when
+        self._faults = 0
+
+    async def retry(self, jobs: Jobs, method: Callable[..., R], args: tuple[Any, ...]) -> R:
+        results: dict[Hashable, Any] = {}
+        while True:
+            self.allowed.clear()
+            try:
+                await self._run_jobs(jobs, results)
+                waiting.request.results = results
+                result = method(self, *args)
+            except Pending as pending:
+                jobs = pending.jobs
+            except Exception as error:
+                raise self.to_fuse_error(error, args) from None
+            else:
+                self.record_allowed(args)
+                return result
+            finally:
+                waiting.request.results = NOTHING_AWAITED
+
+    async def _run_jobs(self, jobs: Jobs, results: dict[Hashable, Any]) -> None:
+        queue, failures = iter(jobs.items()), []
+
+        async def work() -> None:
+            try:
+                for key, job in queue:
+                    results[key] = await self.dispatcher.in_thread(job)
+            except Exception as error:
+                failures.append(error)
+
+        self.dispatcher.hand_over()
+        async with trio.open_nursery() as nursery:
+            for _ in range(min(len(jobs), _JOBS_AT_ONCE)):
+                nursery.start_soon(work)
+        self.watcher.tidy()
+        if failures:
+            raise failures[0]
+
+    def to_fuse_error(self, error: Exception, args: tuple[Any, ...]) -> FUSEError:
+        """Any other exception would end the mount."""
+        self.allowed.clear()
+        if isinstance(error, FUSEError):
+            return error
+        if isinstance(error, Denied):
+            self.record(error.decision, args)
+            return FUSEError(error.decision.errno)
+        if isinstance(error, OSError) and error.errno not in (None, 0, errno.ENOSYS):
+            return FUSEError(error.errno or errno.EIO)
+        self._faults += 1
+        if self._faults <= _MAX_LOGGED_FAULTS:
+            log.error("a request failed unexpectedly", exc_info=error)
+        return FUSEError(errno.EIO)
+
+    def record(self, decision: Decision, args: tuple[Any, ...]) -> None:
+        if isinstance(caller := args[-1], RequestContext):
+            self.audit.record(decision, caller.pid, caller.uid)
+
+    def record_allowed(self, args: tuple[Any, ...]) -> None:
+        for decision in dict.fromkeys(self.allowed):
+            self.record(decision, args)
+        self.allowed.clear()
+
+    def pin(self, node: Node) -> tuple[Descriptor, os.stat_result, list[Place]]:
+        """A node's real file and its refined places, for the caller to put to the gate."""
+        view = self.view
+        if node.opens and not node.names:
+            found = os.fstat(node.opens[0])
+            place = self.unlinked.get(node.id)
+            if place is None and found.st_nlink:
+                raise FUSEError(errno.ESTALE)  # the host moved it, perhaps out of reach
+            places = [self.gate.refined(place or view.root.place, found)]
+            return Descriptor(os.open(through(node.opens[0]), os.O_PATH)), found, places
+        places = view.places(node)
+        pinned = self.store.pinned(places[0].path)
+        try:
+            found = view.confirm(node, os.fstat(pinned.fd))
+            return pinned, found, [self.gate.refined(place, found) for place in places]
+        except BaseException:
+            os.close(pinned.fd)
+            raise
+
+    def as_spelt(self, place: Place, caller: RequestContext) -> Place:
+        """The place at the level of the path through the link that this thread has just followed.
+
+        The kernel follows links itself, so the request after a readlink is all we see of that path.
+        """
+        link, end, when = self.followed.pop(caller.pid, (place, "", 0))
+        if (
+            not end
+            or time.monotonic() > when + _FOLLOWING_SECONDS
+            or not is_within(place.path, end)
+        ):
+            return place
+        below = [name for name in place.path[len(end) :].split("/") if name]
+        return place.at_least(links.spelt_below(self.view.atlas, link, below), "reached as")

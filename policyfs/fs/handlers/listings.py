@@ -1,0 +1,156 @@
+"""Listing folders."""
+
+import errno
+import itertools
+import os
+from stat import S_IFDIR
+
+from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
+
+from policyfs.audit import AuditLog
+from policyfs.fs.handlers.base import Handlers, handler
+from policyfs.fs.nodes import Folder, Node
+from policyfs.fs.store import READ_FOLDER, stat_at
+from policyfs.fs.view import WATCHED, View
+from policyfs.policy.decision import Denied, Sight, Verdict
+from policyfs.policy.levels import HIDDEN
+from policyfs.policy.waiting import Pending, for_each, wait_for
+
+_ASKED_TOGETHER = 64
+
+
+class _Cursor:
+    """Offsets count only the entries shown: a gap would give a hidden one away."""
+
+    __slots__ = ("folder", "names", "resume")
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.names: list[bytes] | None = None
+        self.resume = [0, 0, 0]  # by offset: where in `names` to go on; first come . and ..
+
+
+class Listings(Handlers):
+    def __init__(self, view: View, audit: AuditLog) -> None:
+        super().__init__(view, audit)
+        self._cursors: dict[int, _Cursor] = {}
+        self._handles = itertools.count(1)
+        self._dots = EntryAttributes()
+        self._dots.st_mode = S_IFDIR
+
+    @handler
+    def opendir(self, inode: int, ctx: RequestContext) -> int:
+        self.watcher.catch_up()
+        folder = self.view.folder(inode)
+        if folder is not self.view.top:
+            self.gate.list(self.as_spelt(folder.place, ctx) if self.followed else folder.place)
+            if folder.listing is None or not folder.attributes:
+                os.close(self.store.open(folder.place.path, READ_FOLDER))
+        handle = next(self._handles)
+        self._cursors[handle] = _Cursor(folder)
+        return handle
+
+    @handler
+    def readdir(self, fh: int, start_id: int, token: ReaddirToken) -> None:
+        cursor = self._cursors[fh]
+        folder = cursor.folder
+        if not folder.names and folder is not self.view.root:
+            raise FUSEError(errno.ENOENT)
+        if cursor.names is None or start_id == 0:
+            cursor.names = self._names_in(folder, rewound=cursor.names is not None)
+        if start_id >= len(cursor.resume) or cursor.resume[start_id] >= len(cursor.names) > 0:
+            return
+        while (at := self._fill(cursor, cursor.names, start_id, token)) is not None:
+            for_each(cursor.names[at : at + _ASKED_TOGETHER], lambda n: self._judge(folder, n))
+
+    def _names_in(self, folder: Folder, rewound: bool) -> list[bytes]:
+        if rewound:
+            self.watcher.catch_up()
+        names = folder.listing
+        if names is None:
+            names = [
+                n.encode(errors="surrogateescape") for n in self.store.names(folder.place.path)
+            ]
+            if folder.timeout == WATCHED:
+                folder.listing = names
+        return names
+
+    def _fill(
+        self, cursor: _Cursor, names: list[bytes], start: int, token: ReaddirToken
+    ) -> int | None:
+        """Returns where it had to stop for slow work, if it had shown nothing by then."""
+        folder, offset = cursor.folder, start
+        while offset < 2:
+            self._dots.st_ino = (folder.names[0].folder if offset and folder.names else folder).id
+            offset += 1
+            readdir_reply(token, b"." * offset, self._dots, offset)
+        children, first, resume = folder.children, offset, []
+        at, folder_fd = cursor.resume[offset], None
+        try:
+            for at in range(at, len(names)):  # noqa: B020
+                name = names[at]
+                node = children.get(name)
+                entry = node.attributes if node else None
+                if node is None or entry is None:
+                    if folder_fd is None and folder is not self.view.top:
+                        folder_fd = self.store.open(folder.place.path, READ_FOLDER)
+                    shown = self._entry(folder, name, folder_fd)
+                    if shown is None:
+                        continue
+                    node, entry = shown
+                if not readdir_reply(token, name, entry, offset + 1):
+                    self.view.table.forget(node, 0)
+                    break
+                node.lookups += 1
+                offset += 1
+                resume.append(at + 1)
+        except Pending:
+            if offset == start:
+                return at
+        except OSError:
+            if offset == start:  # otherwise the kernel must get what we counted; it will ask again
+                raise
+        finally:
+            if folder_fd is not None:
+                os.close(folder_fd)
+            cursor.resume[first + 1 : offset + 1] = resume
+        return None
+
+    def _entry(
+        self, folder: Folder, name: bytes, folder_fd: int | None
+    ) -> tuple[Node, EntryAttributes] | None:
+        view = self.view
+        place = view.child(folder, name)
+        if place.level is HIDDEN:
+            return None
+        found = view.stat(folder, place) if folder_fd is None else stat_at(folder_fd, name)
+        if found is None:
+            return None
+        try:
+            return view.enter(folder, name, place, found)
+        except Denied as denied:
+            if denied.decision.verdict is Verdict.MISSING:
+                return None
+        node, entry = view.admit(folder, name, place, found, place, Sight.TYPE_ONLY)
+        entry.entry_timeout = entry.attr_timeout = 0  # so that a stat is asked, and refused
+        return node, entry
+
+    def _judge(self, folder: Folder, name: bytes) -> None:
+        """Only to learn what slow work the entry needs."""
+        if shown := self._entry(folder, name, None):
+            self.view.table.forget(shown[0], 0)
+
+    async def releasedir(self, fh: int) -> None:
+        self._cursors.pop(fh, None)
+
+    @handler
+    def fsyncdir(self, fh: int, datasync: bool) -> None:
+        folder = self._cursors[fh].folder
+        path = folder.place.path
+
+        def sync() -> None:
+            with self.store.folder(path, READ_FOLDER) as fd:
+                os.fsync(fd)
+
+        if folder is not self.view.top and (folder.names or folder is self.view.root):
+            wait_for("fsync", sync)

@@ -1,0 +1,145 @@
+"""Finding names and reading attributes."""
+
+import errno
+import os
+import time
+from collections.abc import Sequence
+from stat import S_IFDIR
+
+from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
+
+from policyfs.fs.handlers.base import Handlers, handler
+from policyfs.fs.nodes import Folder, Node
+from policyfs.fs.store import through
+from policyfs.fs.view import NEVER_CACHED, WATCHED
+from policyfs.policy.atlas import Place
+from policyfs.policy.builtin import GIT_FOLDER
+from policyfs.policy.decision import Denied, Sight
+from policyfs.policy.levels import HIDDEN, PROTECTED
+
+_MAX_FOLLOWERS = 1024
+_STATFS_FIELDS = "bsize frsize blocks bfree bavail files ffree favail namemax"
+
+
+class Lookups(Handlers):
+    @handler
+    def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        view = self.view
+        folder = view.folder(parent_inode)
+        place = view.child(folder, name)
+        if place.rule is GIT_FOLDER and not place.state.barrier and not view.stat(folder, place):
+            return self._absent(folder, name, 0)  # tools probe for .git in every folder: no attempt
+        self.gate.reach(place)
+        found = view.stat(folder, place)
+        if found is None:
+            if folder is not view.top:
+                self.gate.see(place, None)
+            return self._absent(folder, name, folder.timeout)
+        node, entry = view.enter(folder, name, place, found)
+        node.lookups += 1
+        return entry
+
+    def _absent(self, folder: Folder, name: bytes, timeout: float) -> EntryAttributes:
+        if name in folder.children:
+            self.view.table.detach(folder, name)
+        if folder.place.folds or name.endswith(NEVER_CACHED):
+            timeout = 0
+        if timeout == WATCHED and name not in folder.missing:
+            folder.missing.add(name)
+            self.view.missing_names += 1
+        entry = EntryAttributes()
+        entry.entry_timeout = timeout
+        return entry
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        for node_id, count in inode_list:
+            if node := self.nodes.get(node_id):
+                self.view.table.forget(node, count)
+
+    @handler
+    def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
+        node = self.nodes[inode]
+        return node.attributes or self.attributes_of(node)
+
+    def attributes_of(self, node: Node) -> EntryAttributes:
+        view = self.view
+        if node is view.top:
+            return view.describe_top()
+        if node.opens:
+            found = os.fstat(node.opens[0])
+            if not node.names:
+                place = self.unlinked.get(node.id, view.root.place)
+                return view.describe(node, place, found, self._sight(node, [place], found), None)
+            places = view.places(node)
+        else:
+            places = view.places(node)
+            at_name = self.store.stat(places[0].path)
+            redacted = node.key is None and node is not view.root
+            if redacted and at_name and at_name.st_mode & 0o170000 == node.kind:
+                self.gate.see(self.gate.refined(places[0], at_name), at_name)
+                return view.describe(node, places[0], at_name, Sight.TYPE_ONLY, *node.names[0][:2])
+            found = view.confirm(node, at_name)
+        places = [self.gate.refined(place, found) for place in places]
+        strictest = max(places, key=lambda place: place.level)
+        folder, name, _ = node.names[0] if node.names else (view.root, b"", None)
+        return view.describe(node, strictest, found, self._sight(node, places, found), folder, name)
+
+    def _sight(self, node: Node, places: list[Place], found: os.stat_result) -> Sight:
+        try:
+            sights = [self.gate.see(place, found) for place in places]
+        except Denied as denied:
+            if node.opens and denied.decision.cause == "chain":
+                return Sight.NO_TIMES  # the kernel needs the size to serve a handle it was given
+            raise
+        return next((sight for sight in reversed(Sight) if sight in sights), Sight.FULL)
+
+    @handler
+    def readlink(self, inode: int, ctx: RequestContext) -> bytes:
+        node = self.nodes[inode]
+        places = self.view.places(node)
+        self.gate.reach(places[0])
+        text = self.store.link_text(places[0].path)
+        if text is None:
+            self.view.drop(*node.names[0][:2])
+            raise FUSEError(errno.ESTALE)
+        ends = [self.gate.read_link(self.gate.existing(place)[0], text) for place in places]
+        link, end = places[0], ends[0]
+        if link.level > end.level or self.gate.has_rules_below(link, end):
+            if len(self.followed) > _MAX_FOLLOWERS:
+                self.followed.clear()
+            self.followed[ctx.pid] = (link, end.path, time.monotonic())
+        return self.view.link_text(node.names[0].folder, text, end)
+
+    @handler
+    def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
+        """A question, not an attempt, so a refusal is not recorded."""
+        node = self.nodes[inode]
+        if node is self.view.top:
+            return not mode & os.W_OK
+        if node.key is None and node.names:
+            return mode == os.F_OK
+        pinned, _, places = self.pin(node)
+        with pinned as fd:
+            try:
+                for place in places:
+                    self._check_access(place, mode, node.kind == S_IFDIR)
+            except Denied as denied:
+                raise FUSEError(denied.decision.errno) from None
+            finally:
+                self.allowed.clear()
+            return os.access(through(fd), mode)
+
+    def _check_access(self, place: Place, mode: int, is_folder: bool) -> None:
+        if place.level is HIDDEN or (mode and place.level is PROTECTED):
+            self.gate.inspect(place)
+        if mode & os.R_OK:
+            self.gate.list(place) if is_folder else self.gate.open(place, os.O_RDONLY)
+        if mode & os.W_OK:
+            self.gate.could_write(place, is_folder)
+
+    @handler
+    def statfs(self, ctx: RequestContext) -> StatvfsData:
+        real, answer = self.store.statfs(), StatvfsData()
+        for field in _STATFS_FIELDS.split():
+            setattr(answer, f"f_{field}", getattr(real, f"f_{field}"))
+        return answer

@@ -1,0 +1,45 @@
+"""The policyfs mounts that this process can see, and how to take one away."""
+
+import errno
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+FILESYSTEM_TYPE = "fuse.policyfs"
+
+
+class MountEntry(NamedTuple):
+    mountpoint: str
+    device: str  # "major:minor"
+
+
+def list_mounts() -> list[MountEntry]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        rows = [os.fsdecode(line).split(" ") for line in table]
+    return [
+        MountEntry(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[4]), row[2])
+        for row in rows
+        if row[row.index("-", 6) + 1] == FILESYSTEM_TYPE
+    ]
+
+
+def find_mount(mountpoint: str) -> MountEntry | None:
+    return next((each for each in reversed(list_mounts()) if each.mountpoint == mountpoint), None)
+
+
+def is_dead(mountpoint: str) -> bool:
+    """Whether the mount has lost its daemon. The kernel never answers statfs from its cache."""
+    try:
+        os.statvfs(mountpoint)
+    except OSError as error:
+        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False
+
+
+def unmount(mountpoint: str, lazy: bool) -> None:
+    """Raises OSError with fusermount3's own words."""
+    command = ["fusermount3", "-uz" if lazy else "-u", "--", mountpoint]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise OSError(done.stderr.strip().rpartition(": ")[2])

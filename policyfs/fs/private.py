@@ -1,0 +1,64 @@
+"""The daemon behind `client.PrivateMount`. It lives as long as its standard input stays open.
+
+It reads the options as one JSON line. It writes one line when it is live or has failed, and one
+more when it ends.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from stat import S_ISDIR
+
+import trio
+
+from policyfs.fs import mounts
+from policyfs.fs.daemon import Daemon
+from policyfs.policy.levels import PolicyError
+from policyfs.policy.locations import private_mounts_folder
+from policyfs.policy.options import Options
+
+
+def serve_private(label: str, tell: Callable[[str], None]) -> None:
+    options = Options(**json.loads(sys.stdin.buffer.readline()))
+    try:
+        mountpoint = os.path.join(_own_folder(), f"{label}-{os.getpid()}-{os.urandom(4).hex()}")
+        daemon = Daemon(options, mountpoint, tell)
+        os.mkdir(mountpoint, 0o700)
+    except (PolicyError, OSError) as error:
+        return _report({"error": str(error)})
+    try:
+        daemon.mount()
+        hidden = sorted(daemon.guarded.gate.policy.private_paths())
+        daemon.on_live = lambda: _report({"mountpoint": mountpoint, "private_paths": hidden})
+        daemon.serve(until=functools.partial(trio.lowlevel.wait_readable, 0))
+        _report({"denied": daemon.audit.denied})
+    except PolicyError as error:
+        _report({"error": str(error)})
+    finally:
+        with contextlib.suppress(OSError):
+            os.rmdir(mountpoint)
+    return None
+
+
+def _own_folder() -> str:
+    folder = private_mounts_folder()
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+    found = os.lstat(folder)
+    if not S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        raise PolicyError(f"{folder} must be a folder that only you can enter; remove it")
+    folder = os.path.realpath(folder)
+    for mountpoint, _ in mounts.list_mounts():
+        if os.path.dirname(mountpoint) == folder and mounts.is_dead(mountpoint):
+            with contextlib.suppress(OSError):
+                mounts.unmount(mountpoint, lazy=True)
+                os.rmdir(mountpoint)
+    return folder
+
+
+def _report(message: dict[str, object]) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, json.dumps(message).encode() + b"\n")

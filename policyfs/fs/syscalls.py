@@ -1,0 +1,74 @@
+"""System calls that the standard library does not wrap."""
+
+import ctypes
+import os
+import struct
+from typing import NoReturn
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_syscall = _libc.syscall
+
+_SYS_OPENAT2 = 437  # the same on every architecture
+_RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
+_OPEN_HOW = struct.Struct("QQQ")
+_OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
+_pack_open_how = _OPEN_HOW.pack
+_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
+
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+
+
+def _fail() -> NoReturn:
+    code = ctypes.get_errno()
+    raise OSError(code, os.strerror(code))
+
+
+def open_beneath(folder_fd: int, path: bytes, flags: int, mode: int = 0) -> int:
+    """openat2, refusing any symlink on the way and any way out of the folder."""
+    how = _pack_open_how(flags | os.O_CLOEXEC, mode, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+    fd: int = _syscall(_SYS_OPENAT2, folder_fd, path, how, _OPEN_HOW_SIZE)
+    if fd < 0:
+        _fail()
+    return fd
+
+
+def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    if _libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags):
+        _fail()
+
+
+def filesystem_type(fd: int) -> int:
+    statfs = ctypes.create_string_buffer(256)
+    if _libc.fstatfs(fd, statfs):
+        _fail()
+    return ctypes.c_ulong.from_buffer(statfs).value & 0xFFFFFFFF
+
+
+def inotify_init() -> int:
+    fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    if fd < 0:
+        _fail()
+    return fd
+
+
+def inotify_add_watch(fd: int, path: str, mask: int) -> int:
+    watch: int = _libc.inotify_add_watch(fd, os.fsencode(path), mask)
+    if watch < 0:
+        _fail()
+    return watch
+
+
+def inotify_rm_watch(fd: int, watch: int) -> None:
+    _libc.inotify_rm_watch(fd, watch)  # fails only if the kernel has dropped it already
+
+
+def keep_capabilities_as_other_users() -> None:
+    """Best effort: without it, `own_new_files_as` only gives the daemon fewer rights."""
+    _libc.prctl(_PR_SET_SECUREBITS, ctypes.c_ulong(_SECBIT_NO_SETUID_FIXUP), 0, 0, 0)
+
+
+def own_new_files_as(uid: int, gid: int) -> bool:
+    """Applies to the calling thread. False if it is not permitted."""
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+    return bool(_libc.setfsuid(-1) & 0xFFFFFFFF == uid)

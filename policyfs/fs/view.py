@@ -1,0 +1,316 @@
+"""The tree as the kernel sees it: real files that passed the gate, as nodes and attributes."""
+
+import errno
+import os
+import time
+from stat import S_IFDIR, S_IFLNK
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FUSEError
+
+from policyfs.fs import inotify
+from policyfs.fs.assemble import Guarded
+from policyfs.fs.inotify import Inotify
+from policyfs.fs.nodes import Folder, Name, Node, NodeTable, stamp_of
+from policyfs.fs.notifier import Notifier
+from policyfs.policy import links
+from policyfs.policy.atlas import Place
+from policyfs.policy.decision import Sight
+from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, Rule
+
+WATCHED = 3600.0
+UNWATCHED = 1.0
+# A link's level and a shared file's attributes can change with no event in their own folder.
+BRIEF = 0.05
+# SQLite decides by these files' existence whether to recover a database.
+NEVER_CACHED = (b"-journal", b"-wal", b"-shm")
+
+_KIND_BITS = 0o170000
+_FULL, _TYPE_ONLY = Sight.FULL, Sight.TYPE_ONLY
+_HOST_CHANGES = (inotify.MODIFY | inotify.ATTRIB | inotify.CREATE | inotify.DELETE) | (
+    inotify.MOVED_FROM | inotify.MOVED_TO
+)
+
+
+class View:
+    def __init__(self, guarded: Guarded) -> None:
+        self.gate, self.store = guarded.gate, guarded.store
+        self.atlas = self.gate.atlas
+        self.notifier = Notifier()
+        self.inotify = Inotify(self.store, _HOST_CHANGES, 0.5)
+        self.watched: dict[int, list[Folder]] = {}
+        self.missing_names = 0
+        chain = self.gate.policy.chain
+        self._stable = chain is None or chain.stable
+        self._rewrites_links = self.gate.policy.options.symlinks != "as_written"
+        self._uid, self._gid = os.geteuid(), os.getegid()
+
+        roots = self.atlas.roots
+        with self.store.pinned(roots.paths[0]) as first:
+            self.table = NodeTable(os.fstat(first).st_dev, self.unwatch)
+        self.nodes = self.table.nodes
+        self.top: Folder | None = None  # the made-up folder above several roots
+        if len(roots.paths) == 1:
+            self.root = Folder(pyfuse3.ROOT_INODE, None, S_IFDIR, self.atlas.locate(roots.paths[0]))
+            self._watch(self.root)
+        else:
+            matcher = self.atlas.matcher
+            state = matcher.raised(matcher.start, Rule(READ_ONLY, "policyfs", "the list of roots"))
+            place = Place(None, roots.mountpoint or "", state)
+            self.top = self.root = Folder(pyfuse3.ROOT_INODE, None, S_IFDIR, place)
+            self.top.timeout = WATCHED if self._stable else 0
+            self.top.listing = [os.fsencode(name) for name in roots.by_name]
+        self.table.add(self.root)
+
+    # From the kernel's ids and names to places
+
+    def folder(self, node_id: int) -> Folder:
+        folder = self.nodes[node_id]
+        if not isinstance(folder, Folder):
+            raise FUSEError(errno.ENOTDIR)
+        if not folder.names and folder is not self.root:
+            raise FUSEError(errno.ESTALE)
+        return folder
+
+    def child(self, folder: Folder, name: bytes) -> Place:
+        text = name.decode(errors="surrogateescape")
+        if folder is not self.top:
+            return self.atlas.child(folder.place, text)
+        root = self.atlas.roots.by_name.get(text)
+        if root is None:
+            return Place(None, os.path.join(folder.place.path, text), folder.place.state)
+        return self.atlas.locate(root)
+
+    def places(self, node: Node) -> list[Place]:
+        """All must allow a request, since the kernel does not say which name was used."""
+        if node is self.root:
+            return [self.root.place]
+        if not node.names:
+            raise FUSEError(errno.ESTALE)
+        return [name[2] for name in node.names]
+
+    def stat(self, folder: Folder, place: Place) -> os.stat_result | None:
+        if folder is self.top and place.parent is None:
+            return None
+        return self.store.stat(place.path)
+
+    def confirm(self, node: Node, found: os.stat_result | None) -> os.stat_result:
+        """Checks that what was found at a node's first name is still that node's file.
+
+        If not, ESTALE makes the kernel look the name up again. It does so only once, so a node
+        that nobody holds open simply becomes the new file, however fast the host replaces it.
+        """
+        if len(node.names) > 1:
+            stale = [name for name in node.names if not self._still_names(name, node)]
+            for folder, name, _ in stale:
+                self.drop(folder, name)
+            if stale:
+                raise FUSEError(errno.ESTALE)
+        if found is None:
+            raise FUSEError(errno.ENOENT)
+        key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
+        if (key == node.key and kind == node.kind) or node is self.root:
+            return found
+        if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
+            self.drop(*node.names[0][:2])
+            raise FUSEError(errno.ESTALE)
+        self.table.rekey(node, key)
+        return found
+
+    def _still_names(self, name: Name, node: Node) -> bool:
+        found = self.store.stat(name.place.path)
+        return found is not None and self.table.key_of(found) == node.key
+
+    def drop(self, folder: Folder, name: bytes) -> None:
+        """For a name that changed behind the kernel's back."""
+        if node := folder.children.get(name):
+            self.table.detach(folder, name)
+            self.notifier.drop_attributes(node)
+        self.notifier.drop_name(folder, name)
+
+    def note_present(self, folder: Folder, name: bytes) -> bool:
+        """Returns whether the kernel was told that the name is absent."""
+        if name not in folder.missing:
+            return False
+        folder.missing.remove(name)
+        self.missing_names -= 1
+        return True
+
+    # From real files to nodes
+
+    def enter(
+        self, folder: Folder, name: bytes, place: Place, found: os.stat_result
+    ) -> tuple[Node, EntryAttributes]:
+        """The node for a name, or `Denied`. The caller counts the lookup."""
+        kind = found.st_mode & _KIND_BITS
+        shared = kind == S_IFLNK or (found.st_nlink > 1 and kind != S_IFDIR)
+        judged = self.gate.refined(place, found) if shared else place
+        sight = self.gate.see(judged, found)
+        return self.admit(folder, name, place, found, judged, sight)
+
+    def admit(
+        self,
+        folder: Folder,
+        name: bytes,
+        place: Place,
+        found: os.stat_result,
+        judged: Place,
+        sight: Sight,
+    ) -> tuple[Node, EntryAttributes]:
+        kind = found.st_mode & _KIND_BITS
+        key = None if sight is _TYPE_ONLY else self.table.key_of(found)
+        node = folder.children.get(name)
+        if node is None or node.key != key or node.kind != kind:
+            node = self._new_node(key, kind, place)
+            self.table.attach(folder, name, place, node)
+            if folder.missing:
+                self.note_present(folder, name)
+            if kind == S_IFDIR and key is not None:
+                assert isinstance(node, Folder)
+                self._watch(node)
+                found = self.store.stat(place.path) or found  # it may have changed before the watch
+        return node, self.describe(node, judged, found, sight, folder, name)
+
+    def _new_node(self, key: int | None, kind: int, place: Place) -> Node:
+        table = self.table
+        known = None if key is None or kind == S_IFDIR else table.find(key)
+        if known is not None:
+            alive = known.kind == kind and (known.names or known.opens)
+            if alive and all(self._still_names(name, known) for name in known.names):
+                return known
+            # The inode was reused or renamed, and the kernel may reach `known` by an old name.
+            for folder, name, _ in known.names:
+                self.drop(folder, name)
+            table.rekey(known, None)
+        node_id = table.free_id(key, place)
+        node = Folder(node_id, key, kind, place) if kind == S_IFDIR else Node(node_id, key, kind)
+        table.add(node)
+        return node
+
+    def describe(
+        self,
+        node: Node,
+        place: Place,
+        found: os.stat_result,
+        sight: Sight,
+        folder: Folder | None,
+        name: bytes = b"",
+    ) -> EntryAttributes:
+        entry = EntryAttributes()
+        entry.st_ino = node.id
+        kind = node.kind
+        timeout = 0.0 if folder is None else folder.timeout
+        mode, _, _, link_count, uid, gid, size = found[:7]
+        if kind == S_IFLNK or (link_count > 1 and kind != S_IFDIR):
+            timeout = min(timeout, BRIEF)
+        if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
+            timeout = 0
+        entry.entry_timeout = timeout
+        if sight is _TYPE_ONLY:
+            mode, link_count, uid, gid, size = kind, 1, self._uid, self._gid, 0
+        else:
+            if isinstance(node, Folder):
+                timeout = node.timeout
+                if link_count > 2:
+                    link_count = max(2, link_count - self._count_hidden_folders(node))
+            elif kind == S_IFLNK and self._rewrites_links and folder is not None:
+                size = self._link_size(folder, place) or size
+            if place.level:
+                mode &= ~0o222
+            if sight is _FULL:
+                entry.st_atime_ns = found.st_atime_ns
+                entry.st_mtime_ns = found.st_mtime_ns
+                entry.st_ctime_ns = found.st_ctime_ns
+            entry.st_blocks = found.st_blocks
+            entry.st_rdev = found.st_rdev
+        entry.st_mode = mode
+        entry.st_nlink = link_count
+        entry.st_uid = uid
+        entry.st_gid = gid
+        entry.st_size = size
+        entry.attr_timeout = timeout
+        node.stamp = stamp_of(found)
+        node.attributes = entry if timeout == WATCHED else None
+        return entry
+
+    def describe_top(self) -> EntryAttributes:
+        entry = EntryAttributes()
+        entry.st_ino = pyfuse3.ROOT_INODE
+        entry.st_mode = S_IFDIR | 0o555
+        entry.st_nlink = 2 + len(self.atlas.roots.paths)
+        entry.st_uid, entry.st_gid = self._uid, self._gid
+        return entry
+
+    def _count_hidden_folders(self, folder: Folder) -> int:
+        """A folder's link count would give away its hidden subfolders."""
+        now = time.monotonic()
+        if folder.hidden_folders is None or folder.hidden_folders[1] < now:
+            try:
+                kinds = self.store.kinds(folder.place.path)
+            except OSError:
+                kinds = []
+            by_name = self.atlas.by_name_alone
+            count = sum(by_name(folder.place, name).level is HIDDEN for name, sub in kinds if sub)
+            folder.hidden_folders = (count, now + (UNWATCHED if folder.watch is None else WATCHED))
+        return folder.hidden_folders[0]
+
+    # Symlinks
+
+    def link_text(self, folder: Folder, text: str, end: Place) -> bytes:
+        if self._rewrites_links:
+            names = []
+            while folder.names:
+                folder, name, _ = folder.names[0]
+                names.append(os.fsdecode(name))
+            text = links.text_in_mount(self.atlas, text, end, "/" + "/".join(reversed(names)))
+        return os.fsencode(text)
+
+    def _link_size(self, folder: Folder, link: Place) -> int | None:
+        text = self.store.link_text(link.path)
+        if text is None:
+            return None
+        return len(self.link_text(folder, text, links.follow(self.atlas, link.parent, text).end))
+
+    # Moving
+
+    def relocate(self, top: Folder) -> None:
+        """Judges all that the kernel knows below a folder anew: its path or the marks changed."""
+        has_chain = self.gate.policy.chain is not None
+        for folder in self.table.folders_below(top):
+            folder.hidden_folders = None
+            for name, node in list(folder.children.items()):
+                old = next(each for each in node.names if each[:2] == (folder, name)).place
+                new = self.atlas.moved(folder.place, old.name, old)
+                if folder is self.top:
+                    new = self.child(folder, name)
+                if max(old.level, new.level) >= PROTECTED and new.level != old.level:
+                    self.drop(folder, name)
+                    continue
+                self.table.unname(folder, name)
+                self.table.attach(folder, name, new, node)
+                if isinstance(node, Folder):
+                    node.place = new
+                if has_chain or new.level != old.level:
+                    self.notifier.drop_attributes(node)
+
+    # Watching
+
+    def _watch(self, folder: Folder) -> None:
+        folder.watch = self.inotify.watch(folder.place.path)
+        if folder.watch is not None:
+            self.watched.setdefault(folder.watch, []).append(folder)
+        if self._stable:
+            folder.timeout = UNWATCHED if folder.watch is None else WATCHED
+
+    def unwatch(self, folder: Folder) -> None:
+        self.missing_names -= len(folder.missing)
+        folder.missing.clear()
+        folder.listing = None
+        folder.timeout = min(folder.timeout, UNWATCHED)
+        if folder.watch is not None:
+            sharing = self.watched[folder.watch]
+            sharing.remove(folder)
+            if not sharing:
+                del self.watched[folder.watch]
+                self.inotify.unwatch(folder.watch)
+            folder.watch = None

@@ -1,0 +1,179 @@
+"""Keeps the kernel's caches and ours in step with the host.
+
+An event is only a hint to look at a name again. The mount's own changes cause events too; they find
+the node table already right and cost the kernel nothing.
+"""
+
+import contextlib
+import itertools
+import os
+from collections import defaultdict
+
+import trio
+
+from policyfs.fs import inotify
+from policyfs.fs.nodes import Folder, stamp_of
+from policyfs.fs.store import is_folder, stat_at
+from policyfs.fs.view import View
+from policyfs.policy.levels import PROTECTED
+
+MAX_NODES = 250_000
+MAX_MISSING_NAMES = 50_000
+_PAUSE = 0.01  # lets a burst of events merge
+_NAME_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+_ARRIVALS = inotify.CREATE | inotify.MOVED_TO
+
+
+class Watcher:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._edition = view.atlas.edition
+        self._trim_at = MAX_NODES
+
+    async def run(self) -> None:
+        while (fd := self._view.inotify.fd) is not None:
+            await trio.lowlevel.wait_readable(fd)
+            self.catch_up()
+            await trio.sleep(_PAUSE)
+
+    def catch_up(self) -> None:
+        """Afterwards, nothing that we keep is older than this call."""
+        view = self._view
+        if not view.inotify.has_events():
+            return
+        changed: dict[Folder, dict[bytes, int]] = defaultdict(dict)
+        for watch, mask, name in view.inotify.events():
+            if mask & inotify.OVERFLOW:
+                for folder in view.table.folders_below(view.root):
+                    everything = (*folder.children, *folder.missing, b"")
+                    changed[folder] |= dict.fromkeys(everything, _NAME_EVENTS | inotify.IS_FOLDER)
+            for folder in tuple(view.watched.get(watch, ())):
+                if mask & inotify.IGNORED:
+                    self._lose(folder)
+                    continue
+                changed[folder][name] = changed[folder].get(name, 0) | mask
+                if mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER:
+                    self._follow_move(folder, name)
+        for folder, names in changed.items():
+            if folder is not view.top and (folder.names or folder is view.root):
+                self._recheck(folder, names)
+
+    def changed_behind_kernel(self, path: str) -> None:
+        """For the daemon's own trash and restore, which an unwatched folder would not report."""
+        above, name = os.path.split(path)
+        for folder in list(self._view.table.folders_below(self._view.root)):
+            if folder.place.path == above:
+                folder.listing = None
+                self._view.note_present(folder, os.fsencode(name))
+                self._view.drop(folder, os.fsencode(name))
+                self._view.notifier.drop_attributes(folder)
+
+    def tidy(self) -> None:
+        """After a request: applies new marks, and keeps the tables bounded."""
+        view = self._view
+        if self._edition != view.atlas.edition:
+            self._edition = view.atlas.edition
+            if view.top is None:
+                view.root.place = view.atlas.locate(view.root.place.path)
+            view.relocate(view.root)
+        if view.missing_names > MAX_MISSING_NAMES:
+            for folder in view.table.folders_below(view.root):
+                while folder.missing:
+                    view.notifier.drop_name(folder, folder.missing.pop())
+            view.missing_names = 0
+        if len(view.nodes) > self._trim_at and view.notifier.idle:
+            self._release_oldest_files()
+
+    def _release_oldest_files(self) -> None:
+        """The kernel forgets only when short of memory, and does not count ours."""
+        view, batch = self._view, MAX_NODES // 10
+        idle = (node for node in view.nodes.values() if not node.opens and type(node) is not Folder)
+        released = list(itertools.islice(idle, batch))
+        for node in released:
+            for folder, name, _ in node.names:
+                view.notifier.drop_name(folder, name)
+        # If they are mostly folders, which may be someone's working folder, do not try again soon.
+        self._trim_at = max(MAX_NODES, len(view.nodes) - len(released) + batch)
+
+    def _lose(self, folder: Folder) -> None:
+        """Deleted, or its volume was unmounted. Its inode number may be in use again already."""
+        view = self._view
+        view.unwatch(folder)
+        for name in list(folder.children):
+            view.drop(folder, name)
+        for parent, name, _ in folder.names:
+            view.drop(parent, name)
+        if folder is view.root:
+            view.notifier.drop_attributes(folder)
+
+    def _follow_move(self, folder: Folder, name: bytes) -> None:
+        """Keeps a folder's node when the host renames it, for the programs working inside."""
+        view = self._view
+        if name in folder.children:
+            return
+        place = view.atlas.by_name_alone(folder.place, os.fsdecode(name))
+        with contextlib.suppress(OSError):
+            found = view.store.stat(place.path) if place.level < PROTECTED else None
+            node = view.table.find(view.table.key_of(found)) if found else None
+            if not isinstance(node, Folder) or not node.names or node.watch is None:
+                return
+            old_folder, old_name, old_place = node.names[0]
+            if not view.store.stat(old_place.path) and not _is_above(node, folder):
+                view.table.unname(old_folder, old_name)
+                view.table.attach(folder, name, place, node)
+                node.place = place
+                view.relocate(node)
+                view.notifier.drop_attributes(node)
+                view.notifier.drop_name(old_folder, old_name)
+
+    def _recheck(self, folder: Folder, names: dict[bytes, int]) -> None:
+        view = self._view
+        if any(mask & _NAME_EVENTS for mask in names.values()):
+            folder.listing = None
+        if any(
+            mask & inotify.IS_FOLDER and self._is_closed(folder, n) for n, mask in names.items()
+        ):
+            folder.hidden_folders = None
+        try:
+            with view.store.folder(folder.place.path) as at:
+                if stamp_of(os.fstat(at)) != folder.stamp:
+                    view.notifier.drop_attributes(folder)
+                for name, mask in names.items():
+                    if name and (name in folder.children or mask & _ARRIVALS):
+                        self._recheck_name(folder, name, stat_at(at, name))
+        except OSError:
+            view.notifier.drop_attributes(folder)
+            for name in filter(None, names):
+                view.drop(folder, name)
+
+    def _is_closed(self, folder: Folder, name: bytes) -> bool:
+        atlas = self._view.atlas
+        return not name or atlas.by_name_alone(folder.place, os.fsdecode(name)).level >= PROTECTED
+
+    def _recheck_name(self, folder: Folder, name: bytes, found: os.stat_result | None) -> None:
+        view = self._view
+        node = folder.children.get(name)
+        key = view.table.key_of(found) if found else None
+        if node is not None:
+            if (
+                found is None
+                or found.st_mode & 0o170000 != node.kind
+                or node.key not in (key, None)
+            ):
+                view.drop(folder, name)
+            elif node.key is not None and stamp_of(found) != node.stamp:
+                view.notifier.drop_attributes(node)
+        if found and view.note_present(folder, name):
+            view.notifier.drop_name(folder, name)
+        # A new name changes the link count, and perhaps the level, under the file's other names.
+        other = view.table.find(key) if key is not None and not is_folder(found) else None
+        if other is not None and other is not node:
+            view.notifier.drop_attributes(other)
+            for other_folder, other_name, _ in other.names:
+                view.notifier.drop_name(other_folder, other_name)
+
+
+def _is_above(node: Folder, folder: Folder) -> bool:
+    while folder is not node and folder.names:
+        folder = folder.names[0].folder
+    return folder is node
