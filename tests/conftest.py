@@ -11,6 +11,12 @@ from tests.support import daemon_pid, is_mounted, policyfs, run, write_levels, w
 MOUNT_LIFETIME = 110
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.geteuid() != 0:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("root")])
+        items[:] = [item for item in items if not item.get_closest_marker("root")]
+
+
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory, monkeypatch):
     """Each test has its own audit log and trash, and fails if a daemon logs a fault."""
