@@ -31,8 +31,8 @@ def as_plain_user(script, cwd, **options):
     `env` adds variables; the other options are those of subprocess.run.
     """
     cwd = Path(cwd).resolve()
-    with tempfile.TemporaryDirectory(prefix="plain-", ignore_cleanup_errors=True) as scratch:
-        scratch = Path(scratch).resolve()
+    with tempfile.TemporaryDirectory(prefix="plain-", ignore_cleanup_errors=True) as made:
+        scratch = Path(made).resolve()
         options["env"] = _environment(scratch) | options.get("env", {})
         if os.geteuid() != 0:
             return run("bash", "-c", script, cwd=cwd, **options)
