@@ -1,0 +1,1 @@
+"""`policyfs bench`: measures policyfs beside its peers, on trees that it generates."""

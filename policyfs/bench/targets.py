@@ -1,0 +1,92 @@
+"""The filesystems that are measured, each started by its own command line."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from policyfs.bench import rules
+from policyfs.bench.lab import POLICYFS, Lab, has_ended, last_words, memory_file
+from policyfs.bench.results import BenchError, expect
+
+_MOUNT_TIMEOUT = 60
+
+
+class Target(NamedTuple):
+    name: str
+    root: Path
+    command: Sequence[str] = ()  # serves in the foreground, given a mountpoint; none for the disk
+    restricts: bool = False
+
+
+class Mounted(NamedTuple):
+    view: Path
+    pid: int | None
+
+
+def policyfs_target(lab: Lab, name: str, root: Path, count: int = rules.USUAL_RULES) -> Target:
+    command = [*POLICYFS, "mount", "-f", *rules.write_policy(lab.scratch, count), str(root)]
+    return Target(name, root, command, restricts=count > 0)
+
+
+def peer_targets(lab: Lab) -> list[Target]:
+    """Those that are wanted and installed. Each has a root of its own, yet to be filled."""
+    (lab.scratch / "lower").mkdir()
+    (lab.scratch / "work").mkdir()
+    layers = "lowerdir=lower,upperdir=fuse-overlayfs,workdir=work"
+    commands = {
+        "disk": [],
+        "bindfs": ["bindfs", "-f", "--no-allow-other", "-o", "big_writes,kernel_cache", "bindfs"],
+        "fuse-overlayfs": ["fuse-overlayfs", "-f", "-o", layers],
+    }
+    return [
+        Target(name, lab.scratch / name, command)
+        for name, command in commands.items()
+        if name in lab.settings.peers and lab.has(name, *command[:1])
+    ]
+
+
+@contextlib.contextmanager
+def mounted(lab: Lab, target: Target) -> Iterator[Mounted]:
+    """A new daemon, with nothing of the tree in its caches or in the kernel's caches of it."""
+    if not target.command:
+        yield Mounted(target.root, None)
+        return
+    with (
+        memory_file() as log,
+        contextlib.ExitStack() as daemons,
+        mountpoint(lab) as view,
+    ):
+        daemon = daemons.enter_context(lab.start(*target.command, view, stdout=log, stderr=log))
+        deadline = time.monotonic() + _MOUNT_TIMEOUT
+        while not view.is_mount():
+            if has_ended(daemon, within=0.01) or time.monotonic() > deadline:
+                raise BenchError(f"{target.name} did not mount: {last_words(log)}")
+        yield Mounted(view, daemon.pid)
+        if target.restricts:
+            expect_policy_in_force(view)
+
+
+@contextlib.contextmanager
+def mountpoint(lab: Lab) -> Iterator[Path]:
+    """An empty folder. Whatever is mounted on it is taken away afterwards."""
+    view = Path(tempfile.mkdtemp(prefix="view-", dir=lab.scratch))
+    try:
+        yield view
+    finally:
+        command = ["fusermount3", "-quz", str(view)]
+        subprocess.run(command, capture_output=True, start_new_session=True, check=False)
+
+
+def expect_policy_in_force(view: Path) -> None:
+    for name, refusal in (
+        (rules.HIDDEN_FILE, FileNotFoundError),
+        (rules.DENIED_FILE, PermissionError),
+    ):
+        with contextlib.suppress(refusal):
+            os.close(os.open(view / name, os.O_RDONLY))
+            expect(name, "readable", "refused")
