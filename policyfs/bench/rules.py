@@ -12,7 +12,7 @@ DENIED_FILE = "extras/backup.sqlite"
 # Every form of pattern. The first few match parts of the generated trees.
 _FIRST_RULES = (
     ("secrets", "hidden"),
-    ("vendor", "read_only"),
+    ("vendor/**", "read_only"),
     ("docs/**/*.md", "read_only"),
     ("src/*/*.yml", "read_only"),
     ("**/.github/workflows", "read_only"),
