@@ -62,9 +62,10 @@ def _git_status(site: Site) -> float:
 def _untar_and_remove(site: Site) -> float:
     site.run("mkdir", _OUTPUT)
     ms = site.run("tar", "-xf", site.lab.scratch / ARCHIVE, "--no-same-owner", "-C", _OUTPUT).ms
-    site.run("diff", "-rq", site.project.archived.root, site.root / _OUTPUT)
+    markers = "--exclude=.wh.*"  # fuse-overlayfs keeps these in its upper folder
+    site.run("diff", "-rq", markers, site.project.archived.root, site.root / _OUTPUT)
     ms += site.run("rm", "-rf", _OUTPUT).ms
-    expect("the removed folder's existence", (site.root / _OUTPUT).exists(), False)
+    expect("the removed folder's existence", (site.root / _OUTPUT).is_dir(), False)
     return ms
 
 
