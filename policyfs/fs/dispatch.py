@@ -60,7 +60,7 @@ class Dispatcher:
         await self._park(fd)
 
     async def _park(self, fd: int) -> None:
-        if not self._turn_ends:
+        if not self.polled_at:
             # A killed caller takes its request back, and a blocking read would then stop all else.
             os.set_blocking(fd, False)
             self._poller.register(fd, select.POLLIN)
@@ -70,6 +70,7 @@ class Dispatcher:
         try:
             self._between_turns()
             await trio.lowlevel.wait_readable(fd)
+            self._between_turns()
         finally:
             self._leader_parked = False
         self.polled_at = monotonic_ns()
@@ -85,7 +86,7 @@ class Dispatcher:
         self.end_turn()
 
     def end_turn(self) -> None:
-        self._turn_ends = 1
+        self._turn_ends = 0
 
     @contextlib.asynccontextmanager
     async def open_nursery(self) -> AsyncIterator["Dispatcher"]:

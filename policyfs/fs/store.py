@@ -64,13 +64,13 @@ class Store:
                 needs = "; Linux 5.6 or later is needed" if error.errno == errno.ENOSYS else ""
                 raise PolicyError(f"the root {path}: {error.strerror}{needs}") from None
 
-    def open(self, path: str, flags: int, mode: int = 0) -> int:
+    def open(self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
         for prefix, root in self._by_prefix:
             if path.startswith(prefix) or path == prefix[:-1]:
-                relative = path[len(prefix) :].encode(errors="surrogateescape") or b"."
+                relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
                 if len(relative) < _PATH_MAX:
-                    return open_beneath(root, relative, flags, mode)
-                return _open_long(root, relative, flags, mode)
+                    return open_beneath(root, relative, flags, mode, expected)
+                return _open_long(root, relative, flags, mode, expected)
         raise OSError(errno.EXDEV, "outside the roots")
 
     def pinned(self, path: str) -> Descriptor:
@@ -82,12 +82,9 @@ class Store:
     # Reading
 
     def stat(self, path: str) -> os.stat_result | None:
-        try:
-            fd = self.open(path, _PIN)
-        except OSError as error:
-            if error.errno in _ABSENT:
-                return None
-            raise
+        fd = self.open(path, _PIN, 0, _ABSENT)
+        if fd < 0:
+            return None
         try:
             return os.fstat(fd)
         finally:
@@ -233,12 +230,15 @@ def _split(path: str) -> tuple[str, str]:
     return folder or "/", name
 
 
-def _open_long(at: int, relative: bytes, flags: int, mode: int) -> int:
+def _open_long(at: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]) -> int:
     """A path that is too long for one call, as happens when a program descends step by step."""
     if len(relative) > MAX_PATH_BYTES:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     cut = relative.rfind(b"/", 0, _PATH_MAX)
     if len(relative) < _PATH_MAX or cut < 0:
-        return open_beneath(at, relative, flags, mode)
-    with Descriptor(open_beneath(at, relative[:cut], _PIN_FOLDER)) as part:
-        return _open_long(part, relative[cut + 1 :], flags, mode)
+        return open_beneath(at, relative, flags, mode, expected)
+    part = open_beneath(at, relative[:cut], _PIN_FOLDER, 0, expected)
+    if part < 0:
+        return part
+    with Descriptor(part):
+        return _open_long(part, relative[cut + 1 :], flags, mode, expected)

@@ -23,11 +23,13 @@ def _fail() -> NoReturn:
     raise OSError(code, os.strerror(code))
 
 
-def open_beneath(folder_fd: int, path: bytes, flags: int, mode: int = 0) -> int:
-    """openat2, refusing any symlink on the way and any way out of the folder."""
+def open_beneath(
+    folder_fd: int, path: bytes, flags: int, mode: int = 0, expected: tuple[int, ...] = ()
+) -> int:
+    """openat2, refusing any symlink and any way out of the folder. -1 for an expected error."""
     how = _pack_open_how(flags | os.O_CLOEXEC, mode, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
     fd: int = _syscall(_SYS_OPENAT2, folder_fd, path, how, _OPEN_HOW_SIZE)
-    if fd < 0:
+    if fd < 0 and ctypes.get_errno() not in expected:
         _fail()
     return fd
 

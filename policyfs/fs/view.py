@@ -61,6 +61,7 @@ class View:
             self.top.timeout = WATCHED if self._stable else 0
             self.top.listing = [os.fsencode(name) for name in roots.by_name]
         self.table.add(self.root)
+        self.last_absent = self.root.place
 
     # From the kernel's ids and names to places
 
@@ -73,9 +74,13 @@ class View:
         return folder
 
     def child(self, folder: Folder, name: bytes) -> Place:
-        text = name.decode(errors="surrogateescape")
+        text = name.decode("utf-8", "surrogateescape")
         if folder is not self.top:
-            return self.atlas.child(folder.place, text)
+            place = self.atlas.child(folder.place, text)
+            # A new file's name is looked up, then made: the chain need not be asked twice.
+            if place.path == self.last_absent.path:
+                place.granted = self.last_absent.granted
+            return place
         root = self.atlas.roots.by_name.get(text)
         if root is None:
             return Place(None, os.path.join(folder.place.path, text), folder.place.state)
@@ -233,6 +238,13 @@ class View:
         node.attributes = entry if timeout == WATCHED else None
         return entry
 
+    def describe_known(
+        self, node: Node, place: Place, found: os.stat_result, sight: Sight
+    ) -> EntryAttributes:
+        if node.names:
+            return self.describe(node, place, found, sight, *node.names[0][:2])
+        return self.describe(node, place, found, sight, self.root if node is self.root else None)
+
     def describe_top(self) -> EntryAttributes:
         entry = EntryAttributes()
         entry.st_ino = pyfuse3.ROOT_INODE
@@ -280,12 +292,14 @@ class View:
             folder.hidden_folders = None
             for name, node in list(folder.children.items()):
                 old = next(each for each in node.names if each[:2] == (folder, name)).place
-                new = self.atlas.moved(folder.place, old.name, old)
-                if folder is self.top:
-                    new = self.child(folder, name)
+                new = old if folder is self.top else self.atlas.moved(folder.place, old.name, old)
                 if max(old.level, new.level) >= PROTECTED and new.level != old.level:
                     self.drop(folder, name)
                     continue
+                if new.path == old.path:
+                    if new.state is old.state:
+                        continue
+                    new.folds = old.folds
                 self.table.unname(folder, name)
                 self.table.attach(folder, name, new, node)
                 if isinstance(node, Folder):

@@ -73,8 +73,6 @@ class Watcher:
         view = self._view
         if self._edition != view.atlas.edition:
             self._edition = view.atlas.edition
-            if view.top is None:
-                view.root.place = view.atlas.locate(view.root.place.path)
             view.relocate(view.root)
         if view.missing_names > MAX_MISSING_NAMES:
             for folder in view.table.folders_below(view.root):
@@ -118,6 +116,8 @@ class Watcher:
             if not isinstance(node, Folder) or not node.names or node.watch is None:
                 return
             old_folder, old_name, old_place = node.names[0]
+            if view.atlas.has_marks_below(old_place):
+                return  # marks stay with their path, so all below must be judged afresh
             if not view.store.stat(old_place.path) and not _is_above(node, folder):
                 view.table.unname(old_folder, old_name)
                 view.table.attach(folder, name, place, node)

@@ -1,7 +1,7 @@
 """Gives every path its level, from the rules and from marks on exact paths."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from policyfs.policy.builtin import DOT_ENV
@@ -20,7 +20,7 @@ _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this file
 class Place:
     """A real, canonical, absolute path, whether or not it exists, and its level."""
 
-    __slots__ = ("folds", "level", "parent", "path", "readable", "rule", "state")
+    __slots__ = ("folds", "granted", "level", "parent", "path", "rule", "state")
 
     def __init__(self, parent: "Place | None", path: str, state: State) -> None:
         self.parent = parent
@@ -29,7 +29,7 @@ class Place:
         self.rule = state.rule
         self.level = state.level
         self.folds: bool | None = None  # None until a name inside it is asked for
-        self.readable = False  # a chain whose answers cannot change has allowed reading
+        self.granted = 0  # what a chain whose answers cannot change has allowed here
 
     @property
     def name(self) -> str:
@@ -52,6 +52,7 @@ class Atlas:
         self.matcher = policy.matcher
         self.repositories: Repositories | None = None
         self.edition = 0  # grows when a mark changes, after which kept places are out of date
+        self.on_new_edition: Callable[[], None] = lambda: None
         self._marks: dict[str, dict[str, Rule]] = {}
         self._above_marks: set[str] = set()
         self._near_roots: dict[str, Place] = {}
@@ -69,6 +70,7 @@ class Atlas:
                 folder = os.path.dirname(folder)
             self._near_roots = {}
             self.edition += 1
+            self.on_new_edition()
 
     def marked(self) -> Iterator[tuple[str, Rule]]:
         for folder, marks in list(self._marks.items()):

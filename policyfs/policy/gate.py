@@ -11,14 +11,19 @@ from typing import NoReturn
 
 from policyfs.policy import links
 from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.chain import Refusal
 from policyfs.policy.decision import Decision, Denied, Sight, Verdict
 from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, Level
-from policyfs.policy.names import is_deceptive, is_windows_alias
+from policyfs.policy.names import fold, is_deceptive, is_windows_alias
 from policyfs.policy.policy import Policy
 from policyfs.policy.waiting import for_each, wait_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FULL = Sight.FULL
+# Bits of Place.granted, for the questions that a path is asked again and again.
+_STAT, _READ = 1, 2
+_REMEMBERED = {("stat", None): _STAT, ("readFile", "buffer"): _READ}
+_REMEMBERED |= {("readdir", None): 4, ("writeFile", None): 8, ("appendFile", None): 16}
 
 
 class Gate:
@@ -34,6 +39,8 @@ class Gate:
         self._strictest_name = strictest_name
         self._disk = atlas.disk
         self._chain = policy.chain
+        self._fixed = policy.fixed_paths()
+        self._remembers = policy.chain is None or policy.chain.stable
         self._readonly = policy.options.readonly
 
     # Looking
@@ -63,7 +70,7 @@ class Gate:
         if place.level >= PROTECTED:
             self.reach(place)
             return Sight.TYPE_ONLY
-        refusal = self._chain.refusal("stat", place.path) if self._chain else None
+        refusal = None if place.granted & _STAT else self._refusal("stat", place)
         if refusal is None:
             if self.allowed is not None:
                 self.allowed.append(Decision(Verdict.ALLOW, "stat", place.path))
@@ -75,7 +82,7 @@ class Gate:
 
     def see_new(self, place: Place) -> Sight:
         """For a file that the caller is about to make, which shows that it has a use."""
-        return Sight.NO_TIMES if self._chain and self._chain.refusal("stat", place.path) else _FULL
+        return Sight.NO_TIMES if self._refusal("stat", place) else _FULL
 
     def inspect(self, place: Place) -> None:
         """getxattr and listxattr."""
@@ -97,7 +104,7 @@ class Gate:
     def open(self, place: Place, flags: int) -> None:
         if flags & (_WRITING | os.O_TRUNC):
             self._open_to_write(place, flags, creating=False)
-        elif place.level > READ_ONLY or not place.readable:
+        elif place.level > READ_ONLY or not place.granted & _READ or self.allowed is not None:
             self._read(place)
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> None:
@@ -123,18 +130,14 @@ class Gate:
 
     def _read(self, place: Place) -> None:
         self._check_level("readFile", place, READ_ONLY)
-        chain = self._chain
         try:
             self._check_chain("readFile", place, encoding="buffer")
         except Denied:
-            path = place.path
-            if chain is None or chain.refusal("readFile", path, encoding="utf8"):
+            if self._refusal("readFile", place, encoding="utf8"):
                 raise
-            if not wait_for(("utf8", path), lambda: self._disk.is_utf8(path)):
+            if not wait_for(("utf8", place.path), lambda: self._disk.is_utf8(place.path)):
                 raise
             self._check_chain("readFile", place, encoding="utf8")
-        else:
-            place.readable = self.allowed is None and (chain is None or chain.stable)
 
     # Changing
 
@@ -145,7 +148,7 @@ class Gate:
     def could_write(self, place: Place, is_folder: bool) -> None:
         """access(W_OK). In a folder, the chain judges each name when it is made or removed."""
         self._check_level("writeFile", place, NORMAL)
-        if not is_folder and self._chain and self._chain.refusal("appendFile", place.path):
+        if not is_folder and self._refusal("appendFile", place):
             self._check_chain("writeFile", place)
 
     def make_folder(self, place: Place, recursive: bool = False) -> None:
@@ -168,7 +171,7 @@ class Gate:
     def remove(self, place: Place, recursive: bool = False) -> None:
         place, found = self.existing(place)
         self._check_level("rm", place, NORMAL)
-        self._check_not_root("rm", place)
+        self._check_not_fixed("rm", place)
         self._check_chain("rm", place, recursive=recursive)
 
         def remove_below(pair: tuple[Place, Place, os.stat_result]) -> None:
@@ -184,8 +187,8 @@ class Gate:
         self._check_level("rename", source, NORMAL, target)
         target, replaced = self.existing(target)
         self._check_level("rename", target, NORMAL, creating=True)
-        self._check_not_root("rename", source)
-        self._check_not_root("rename", target)
+        self._check_not_fixed("rename", source)
+        self._check_not_fixed("rename", target)
         self._move_one_way(source, found, target)
         if exchange:
             self._move_one_way(target, replaced, source)
@@ -301,19 +304,38 @@ class Gate:
         encoding: str | None = None,
     ) -> None:
         target = destination.path if destination else None
-        if self._chain and (
-            refusal := self._chain.refusal(operation, place.path, target, recursive, encoding)
-        ):
-            decision = Decision(
-                Verdict.DENY, operation, place.path, target, "chain", refusal.reason
+        if refusal := self._refusal(operation, place, target, recursive, encoding):
+            raise Denied(
+                Decision(Verdict.DENY, operation, place.path, target, "chain", refusal.reason)
             )
-            raise Denied(decision)
         if self.allowed is not None:
             self.allowed.append(Decision(Verdict.ALLOW, operation, place.path, target))
 
-    def _check_not_root(self, operation: str, place: Place) -> None:
-        if self.atlas.roots.any_within(place.path):
-            self._deny(operation, place, "root", "a root cannot be moved or deleted")
+    def _refusal(
+        self,
+        operation: str,
+        place: Place,
+        target: str | None = None,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> Refusal | None:
+        bit = _REMEMBERED.get((operation, encoding), 0)
+        if place.granted & bit:
+            return None
+        chain = self._chain
+        refusal = (
+            chain.refusal(operation, place.path, target, recursive, encoding) if chain else None
+        )
+        if refusal is None and self._remembers:
+            place.granted |= bit
+        return refusal
+
+    def _check_not_fixed(self, operation: str, place: Place) -> None:
+        folds = place.parent and place.parent.folds
+        if place.path in self._fixed or (folds and fold(place.path) in map(fold, self._fixed)):
+            if self.atlas.roots.any_within(place.path):
+                self._deny(operation, place, "root", "a root cannot be moved or deleted")
+            self._deny(operation, place, "level", "it is on the way to a file of policyfs's own")
 
     def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
         if not self.atlas.roots.contain(end.path):

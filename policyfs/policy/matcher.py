@@ -21,7 +21,7 @@ class _Position:
     def __init__(self, loops: bool = False) -> None:
         self.next: dict[Segment, _Position] = {}
         self.any_depth: _Position | None = None
-        self.also: _Position | None = None  # at a root: where the anchored patterns start
+        self.also: list[_Position] = []  # at a root: where the anchored patterns start
         self.loops = loops
         self.restricts = False  # a rule, not only an exception, goes on from here
         self.covers: list[Rule] = []
@@ -56,31 +56,36 @@ class State:
 
 
 class Matcher:
-    def __init__(self, rules: Iterable[PatternRule], roots: Iterable[str]) -> None:
+    def __init__(
+        self, rules: Iterable[PatternRule], roots: Iterable[str], further_roots: Iterable[str] = ()
+    ) -> None:
+        """Patterns start at the further roots too, but exceptions do not, so none lifts a rule."""
         self._index = SegmentIndex()
         self._states: dict[tuple[object, ...], State] = {}
         self._with_exceptions: set[Rule] = set()
         self._order: dict[Rule, int] = {}
         self._anywhere = _Position(loops=True)
-        self._at_root = _Position()
+        covering, exempting = _Position(), _Position()
         for rule, patterns, exceptions in rules:
             self._order[rule] = len(self._order)
             for pattern in patterns:
-                self._add(pattern, restricts=rule.level > NORMAL).covers.append(rule)
+                self._add(pattern, covering, restricts=rule.level > NORMAL).covers.append(rule)
             for pattern in exceptions:
-                self._add(pattern, restricts=False).exempts.append(rule)
+                self._add(pattern, exempting, restricts=False).exempts.append(rule)
                 self._with_exceptions.add(rule)
         top = _Position()
-        for root in roots:
+        starts = {root: [covering] for root in further_roots}
+        starts |= {root: [covering, exempting] for root in roots}
+        for root, also in starts.items():
             position = top
             for name in filter(None, root.split("/")):
                 segment = self._index.add(name, literal=True)
                 position = position.next.setdefault(segment, _Position())
-            position.also = self._at_root
+            position.also = also
         self.start = self._state(_closure([top, self._anywhere]), NO_RULE, (), frozenset(), NORMAL)
 
-    def _add(self, pattern: Pattern, restricts: bool) -> _Position:
-        position = self._at_root if pattern.anchored else self._anywhere
+    def _add(self, pattern: Pattern, at_root: _Position, restricts: bool) -> _Position:
+        position = at_root if pattern.anchored else self._anywhere
         for text in pattern.segments:
             position.restricts |= restricts
             if text == ANY_DEPTH:
@@ -154,5 +159,5 @@ def _strictest(rules: Iterable[Rule]) -> Rule:
 def _closure(positions: list[_Position]) -> frozenset[_Position]:
     """Adds the positions that are reached without reading a name."""
     for position in positions:
-        positions += filter(None, (position.any_depth, position.also))
+        positions += filter(None, (position.any_depth, *position.also))
     return frozenset(positions)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 class Options(NamedTuple):
     roots: Sequence[str] = ()
-    anchors: Sequence[str] = ()  # more folders at which patterns with a separator start
+    anchors: Sequence[str] = ()  # the owner's roots, when `roots` are a client's
     level_file: str | None = None
     policies_json: str | None = None
     rego: Sequence[str] = ()

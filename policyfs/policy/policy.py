@@ -35,8 +35,8 @@ class Policy:
             rules += builtin.secret_rules(not_secret)
         if self.git == "hidden":
             rules.append(builtin.git_rule())
-        anchors = [*self.roots.paths, *map(os.path.realpath, options.anchors)]
-        self.matcher = Matcher(rules, anchors)
+        anchors = [os.path.realpath(path) for path in options.anchors]
+        self.matcher = Matcher(rules, anchors or self.roots.paths, self.roots.paths)
 
     def files(self) -> list[str]:
         """The policy's own files and folders."""
@@ -50,17 +50,40 @@ class Policy:
 
     def private_paths(self) -> dict[str, str]:
         """What no mount and no sandbox may show, wherever it lies, and what each is."""
-        described = {
+        return {name: what for path, what in self._own().items() for name in spellings(path)}
+
+    def fixed_paths(self) -> set[str]:
+        """The roots, and all that is passed on the way to them and to the private paths.
+
+        Whoever could replace a symlink there could choose the policy of the next start.
+        """
+        return {step for path in (*self.roots.paths, *self._own()) for step in _way_to(path)}
+
+    def _own(self) -> dict[str, str]:
+        return {
             **dict.fromkeys(self.files(), "a policy file"),
             **dict.fromkeys(locations.audit_logs(self.options.audit_log), "the audit log"),
             locations.state_folder(): "its state folder",
             locations.home_trash(): "the trash",
             locations.private_mounts_folder(): "its private mounts",
         }
-        return {name: what for path, what in described.items() for name in spellings(path)}
+
+
+def _way_to(path: str) -> set[str]:
+    passed, ways = {"/"}, [path]
+    while ways:
+        way = ways.pop()
+        step = spellings(way)[0]
+        if way != (above := os.path.dirname(way)):
+            ways.append(above)
+        if step not in passed and os.path.lexists(step):
+            passed.add(step)
+            if os.path.islink(step):
+                ways.append(os.path.join(os.path.dirname(step), os.readlink(step)))
+    return passed
 
 
 def spellings(path: str) -> list[str]:
     """The path's last name in its real folder, and the file that it leads to."""
     folder, name = os.path.split(path)
-    return [os.path.join(os.path.realpath(folder), name), os.path.realpath(path)]
+    return [os.path.normpath(os.path.join(os.path.realpath(folder), name)), os.path.realpath(path)]

@@ -15,7 +15,7 @@ from pyfuse3 import FUSEError, RequestContext
 from policyfs.audit import AuditLog
 from policyfs.fs.dispatch import Dispatcher
 from policyfs.fs.nodes import Node
-from policyfs.fs.store import Descriptor, through
+from policyfs.fs.store import Descriptor
 from policyfs.fs.view import View
 from policyfs.fs.watcher import Watcher
 from policyfs.policy import links, waiting
@@ -27,6 +27,8 @@ from policyfs.policy.waiting import Jobs, Pending
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S", bound="Handlers")
+
+Pinned = tuple[Descriptor, os.stat_result, list[Place]]
 
 log = logging.getLogger("policyfs")
 NOTHING_AWAITED: dict[Hashable, Any] = {}
@@ -68,6 +70,7 @@ class Handlers(pyfuse3.Operations):
         self.audit = audit
         self.watcher = Watcher(view)
         self.dispatcher = Dispatcher(self.watcher.tidy)
+        view.atlas.on_new_edition = self.dispatcher.end_turn
         self.allowed: list[Decision] = []
         if audit.wants_allowed:
             self.gate.allowed = self.allowed
@@ -135,24 +138,31 @@ class Handlers(pyfuse3.Operations):
             self.record(decision, args)
         self.allowed.clear()
 
-    def pin(self, node: Node) -> tuple[Descriptor, os.stat_result, list[Place]]:
-        """A node's real file and its refined places, for the caller to put to the gate."""
-        view = self.view
+    def pin(self, node: Node, ask: Callable[[Place], None], caller: RequestContext) -> Pinned:
+        """A node's real file, once `ask` has passed each of its refined places."""
+        view, gate = self.view, self.gate
         if node.opens and not node.names:
-            found = os.fstat(node.opens[0])
-            place = self.unlinked.get(node.id)
-            if place is None and found.st_nlink:
+            if node.id not in self.unlinked and os.fstat(node.opens[0]).st_nlink:
                 raise FUSEError(errno.ESTALE)  # the host moved it, perhaps out of reach
-            places = [self.gate.refined(place or view.root.place, found)]
-            return Descriptor(os.open(through(node.opens[0]), os.O_PATH)), found, places
-        places = view.places(node)
-        pinned = self.store.pinned(places[0].path)
+            places = [self.unlinked.get(node.id, view.root.place)]
+            pinned = Descriptor(os.dup(node.opens[0]))
+        else:
+            places = view.places(node)
+            if node.key is None and node.names:  # redacted; let the gate say why
+                ask(gate.existing(places[0])[0])
+                raise FUSEError(errno.EACCES)
+            pinned = self.store.pinned(places[0].path)
         try:
-            found = view.confirm(node, os.fstat(pinned.fd))
-            return pinned, found, [self.gate.refined(place, found) for place in places]
+            found = os.fstat(pinned.fd)
+            if node.names:
+                view.confirm(node, found)
+            places = [gate.refined(place, found) for place in places]
+            for place in places:
+                ask(self.as_spelt(place, caller) if self.followed else place)
         except BaseException:
             os.close(pinned.fd)
             raise
+        return pinned, found, places
 
     def as_spelt(self, place: Place, caller: RequestContext) -> Place:
         """The place at the level of the path through the link that this thread has just followed.

@@ -36,7 +36,7 @@ class Files(Names):
     def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node, gate = self.nodes[inode], self.gate
         if node.opens and not node.names:
-            return self._reopen_unlinked(node, flags)
+            return self._reopen_unlinked(node, flags, ctx)
         places = self.view.places(node)
         for place in places:
             gate.open(self.as_spelt(place, ctx) if self.followed else place, flags)
@@ -53,11 +53,10 @@ class Files(Names):
             self._close(node, fd)
             raise
 
-    def _reopen_unlinked(self, node: Node, flags: int) -> FileInfo:
+    def _reopen_unlinked(self, node: Node, flags: int, caller: RequestContext) -> FileInfo:
         """Through /proc/self/fd, as shells and compilers do with temporary files."""
-        pinned, found, (place,) = self.pin(node)
+        pinned, found, _ = self.pin(node, lambda place: self.gate.open(place, flags), caller)
         with pinned:
-            self.gate.open(place, flags)
             fd = os.open(through(pinned.fd), flags & (_PASSED_FLAGS | os.O_TRUNC))
         return self._register(node, fd, flags, found.st_mode, keep_cache=False)
 

@@ -69,7 +69,7 @@ class Listings(Handlers):
         names = folder.listing
         if names is None:
             names = [
-                n.encode(errors="surrogateescape") for n in self.store.names(folder.place.path)
+                n.encode("utf-8", "surrogateescape") for n in self.store.names(folder.place.path)
             ]
             if folder.timeout == WATCHED:
                 folder.listing = names

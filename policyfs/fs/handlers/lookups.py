@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Sequence
-from stat import S_IFDIR
+from stat import S_IFDIR, S_IFMT
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
@@ -34,6 +34,7 @@ class Lookups(Handlers):
         if found is None:
             if folder is not view.top:
                 self.gate.see(place, None)
+                view.last_absent = place
             return self._absent(folder, name, folder.timeout)
         node, entry = view.enter(folder, name, place, found)
         node.lookups += 1
@@ -65,33 +66,27 @@ class Lookups(Handlers):
         view = self.view
         if node is view.top:
             return view.describe_top()
-        if node.opens:
-            found = os.fstat(node.opens[0])
-            if not node.names:
-                place = self.unlinked.get(node.id, view.root.place)
-                return view.describe(node, place, found, self._sight(node, [place], found), None)
-            places = view.places(node)
+        if node.opens and not node.names:
+            places = [self.unlinked.get(node.id, view.root.place)]
         else:
             places = view.places(node)
-            at_name = self.store.stat(places[0].path)
-            redacted = node.key is None and node is not view.root
-            if redacted and at_name and at_name.st_mode & 0o170000 == node.kind:
-                self.gate.see(self.gate.refined(places[0], at_name), at_name)
-                return view.describe(node, places[0], at_name, Sight.TYPE_ONLY, *node.names[0][:2])
-            found = view.confirm(node, at_name)
+        at_name = os.fstat(node.opens[0]) if node.opens else self.store.stat(places[0].path)
+        if node.key is None and node.names and at_name and S_IFMT(at_name.st_mode) == node.kind:
+            self.gate.see(self.gate.refined(places[0], at_name), at_name)
+            return view.describe_known(node, places[0], at_name, Sight.TYPE_ONLY)
+        found = at_name if at_name and node.opens else view.confirm(node, at_name)
         places = [self.gate.refined(place, found) for place in places]
         strictest = max(places, key=lambda place: place.level)
-        folder, name, _ = node.names[0] if node.names else (view.root, b"", None)
-        return view.describe(node, strictest, found, self._sight(node, places, found), folder, name)
+        return view.describe_known(node, strictest, found, self.sight_of(node, places, found))
 
-    def _sight(self, node: Node, places: list[Place], found: os.stat_result) -> Sight:
+    def sight_of(self, node: Node, places: list[Place], found: os.stat_result) -> Sight:
         try:
             sights = [self.gate.see(place, found) for place in places]
         except Denied as denied:
             if node.opens and denied.decision.cause == "chain":
                 return Sight.NO_TIMES  # the kernel needs the size to serve a handle it was given
             raise
-        return next((sight for sight in reversed(Sight) if sight in sights), Sight.FULL)
+        return sights[0] if len(sights) == 1 else max(sights, key=list(Sight).index)
 
     @handler
     def readlink(self, inode: int, ctx: RequestContext) -> bytes:
@@ -118,15 +113,15 @@ class Lookups(Handlers):
             return not mode & os.W_OK
         if node.key is None and node.names:
             return mode == os.F_OK
-        pinned, _, places = self.pin(node)
+        is_folder = node.kind == S_IFDIR
+        try:
+            pinned = self.pin(node, lambda place: self._check_access(place, mode, is_folder), ctx)[
+                0
+            ]
+        except Denied as denied:
+            raise FUSEError(denied.decision.errno) from None
+        self.allowed.clear()
         with pinned as fd:
-            try:
-                for place in places:
-                    self._check_access(place, mode, node.kind == S_IFDIR)
-            except Denied as denied:
-                raise FUSEError(denied.decision.errno) from None
-            finally:
-                self.allowed.clear()
             return os.access(through(fd), mode)
 
     def _check_access(self, place: Place, mode: int, is_folder: bool) -> None:
