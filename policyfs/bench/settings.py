@@ -10,6 +10,8 @@ _ON_A_MOUNT = (
 SUITES = {
     "mount": _ON_A_MOUNT,
     "policy": _ON_A_MOUNT,
+    "scale": ("mount-time", "walk", "memory", "idle", "run", "check"),
+    "mcp": ("start", "small-read", "small-write", "search", "tree", "grep", "http"),
 }
 PEERS = ("disk", "bindfs", "fuse-overlayfs", "reference")
 

@@ -1,7 +1,6 @@
 """The filesystems that are measured, each started by its own command line."""
 
 import contextlib
-import os
 import subprocess
 import tempfile
 import time
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from policyfs.bench import rules
-from policyfs.bench.lab import POLICYFS, Lab, has_ended, last_words, memory_file
-from policyfs.bench.results import BenchError, expect
+from policyfs.bench.lab import POLICYFS, Lab, has_ended, last_words, memory_file, ms_since
+from policyfs.bench.results import BenchError
 
-_MOUNT_TIMEOUT = 60
+_MOUNT_TIMEOUT_MS = 60_000
 
 
 class Target(NamedTuple):
@@ -25,7 +24,8 @@ class Target(NamedTuple):
 
 class Mounted(NamedTuple):
     view: Path
-    pid: int | None
+    pid: int = 0
+    ms: float = 0  # from starting the daemon to its first answer
 
 
 def policyfs_target(lab: Lab, name: str, root: Path, count: int = rules.USUAL_RULES) -> Target:
@@ -54,19 +54,19 @@ def peer_targets(lab: Lab) -> list[Target]:
 def mounted(lab: Lab, target: Target) -> Iterator[Mounted]:
     """A new daemon, with nothing of the tree in its caches or in the kernel's caches of it."""
     if not target.command:
-        yield Mounted(target.root, None)
+        yield Mounted(target.root)
         return
     with (
         memory_file() as log,
         contextlib.ExitStack() as daemons,
         mountpoint(lab) as view,
     ):
+        started = time.perf_counter()
         daemon = daemons.enter_context(lab.start(*target.command, view, stdout=log, stderr=log))
-        deadline = time.monotonic() + _MOUNT_TIMEOUT
         while not view.is_mount():
-            if has_ended(daemon, within=0.01) or time.monotonic() > deadline:
+            if has_ended(daemon, within=0.001) or ms_since(started) > _MOUNT_TIMEOUT_MS:
                 raise BenchError(f"{target.name} did not mount: {last_words(log)}")
-        yield Mounted(view, daemon.pid)
+        yield Mounted(view, daemon.pid, ms_since(started))
         if target.restricts:
             expect_policy_in_force(view)
 
@@ -88,5 +88,5 @@ def expect_policy_in_force(view: Path) -> None:
         (rules.DENIED_FILE, PermissionError),
     ):
         with contextlib.suppress(refusal):
-            os.close(os.open(view / name, os.O_RDONLY))
-            expect(name, "readable", "refused")
+            (view / name).read_bytes()
+            raise BenchError(f"wrong result: the policy let {name} be read")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 NEEDLE = "FIXME_needle"
 _SEED = 1
+_NEEDLES = 40
 _FILES_PER_FOLDER = 10
 _MAX_DEPTH = 8
 _MAX_FILE_BYTES = 200_000
@@ -37,17 +38,24 @@ def write_sources(root: Path, count: int, median_bytes: int = 2500, flat: bool =
     suffixes = chance.choices(list(_SUFFIXES), list(_SUFFIXES.values()), k=count)
     text = _source_text(chance)
     tree = Tree(root, folders, [], [])
+    needle_every = max(count // _NEEDLES, 1)
     for number, (home, suffix) in enumerate(zip(sorted(homes), suffixes, strict=True)):
         name = f"{home}/{chance.choice(_WORDS)}_{number}{suffix}"
         size = min(int(median_bytes * chance.lognormvariate(0, 1.2)), _MAX_FILE_BYTES)
         start = chance.randrange(len(text) - size)
         content = text[start : start + size]
-        if number % 100 == 0:
+        if number % needle_every == 0:
             content += f"\n# {NEEDLE}\n".encode()
             tree.with_needle.append(name)
         (root / name).write_bytes(content)
         tree.files.append(name)
     return tree
+
+
+def small_files(tree: Tree) -> list[Path]:
+    """Up to 200, from all over the tree."""
+    paths = [tree.root / name for name in tree.files[:: max(len(tree.files) // 400, 1)]]
+    return [path for path in paths if path.stat().st_size <= 4096][:200]
 
 
 def _folder_names(chance: random.Random, count: int) -> list[str]:

@@ -19,7 +19,7 @@ from policyfs.bench.project import (
     Project,
 )
 from policyfs.bench.results import expect, expect_lines
-from policyfs.bench.trees import NEEDLE
+from policyfs.bench.trees import NEEDLE, Tree
 
 _OUTPUT = f"{EXTRAS}/output"
 
@@ -40,10 +40,14 @@ class Workload(NamedTuple):
     warm_ups: int = 0
 
 
-def _search(site: Site) -> float:
-    ms, output = site.run("rg", "--no-config", "--no-require-git", "-l", NEEDLE)
-    expect_lines("rg's output", output.splitlines(), site.project.sources.with_needle)
+def ripgrep(lab: Lab, view: Path, tree: Tree) -> float:
+    ms, output = lab.run("rg", "--no-config", "--no-require-git", "-l", NEEDLE, cwd=view)
+    expect_lines("rg's output", output.splitlines(), tree.with_needle)
     return ms
+
+
+def _search(site: Site) -> float:
+    return ripgrep(site.lab, site.view, site.project.sources)
 
 
 def _find(site: Site) -> float:
@@ -65,6 +69,7 @@ def _untar_and_remove(site: Site) -> float:
     markers = "--exclude=.wh.*"  # fuse-overlayfs keeps these in its upper folder
     site.run("diff", "-rq", markers, site.project.archived.root, site.root / _OUTPUT)
     ms += site.run("rm", "-rf", _OUTPUT).ms
+    # Not `exists`: fuse-overlayfs leaves a device file in its place.
     expect("the removed folder's existence", (site.root / _OUTPUT).is_dir(), False)
     return ms
 
