@@ -19,7 +19,9 @@ from policyfs.policy.options import Options
 VERSION = 1
 MAX_LOG_BYTES = 10 << 20
 _MAX_QUEUED = 10_000
+_MAX_BATCH = 64  # keeps one write well below a log's size
 _CREDENTIAL = r"(?i)auth|token|secret|passw|cookie|credential|key|jwt|signature"
+_CREDENTIAL_VALUE = r"(?i)^(bearer |basic |eyJ|gh[a-z]_|github_pat_|glpat-|sk-|xox|AKIA)|://.*@"
 
 _Event = tuple[float, Decision, int, int, str | None]
 
@@ -58,7 +60,7 @@ class AuditLog:
         if self._queue.qsize() >= _MAX_QUEUED:
             self._overflowed += 1
             return
-        self._queue.put((time.time(), decision, pid, uid, _program_name(pid)))
+        self._queue.put((time.time(), decision, uid, *_process(pid)))
         if self._writer is None:
             self._writer = threading.Thread(target=self._write_all, daemon=True)
             self._writer.start()
@@ -71,7 +73,7 @@ class AuditLog:
     def _write_all(self) -> None:
         while True:
             batch = [self._queue.get()]
-            batch += [self._queue.get() for _ in range(self._queue.qsize())]
+            batch += [self._queue.get() for _ in range(min(self._queue.qsize(), _MAX_BATCH))]
             events = [event for event in batch if event]
             lost = self._overflowed + self._unwritten
             try:
@@ -81,12 +83,13 @@ class AuditLog:
                 self._unwritten += len(events)
             if None in batch:
                 return
-            time.sleep(0.02)  # in a flood, write in batches
+            if self._queue.empty():
+                time.sleep(0.02)  # in a flood, write in batches
 
     def _lines(self, events: list[_Event], lost: int) -> Iterator[str]:
         if lost:
             yield self._line(time.time(), {"dropped": lost})
-        for when, decision, pid, uid, program in events:
+        for when, decision, uid, pid, program in events:
             yield self._line(
                 when,
                 {
@@ -121,7 +124,7 @@ class AuditLog:
                 found = os.fstat(log.fileno())
                 if not os.path.samestat(found, os.stat(self._paths[0])):
                     continue  # another daemon has just rotated it
-                if found.st_size >= MAX_LOG_BYTES:
+                if found.st_size and found.st_size + len(lines) > MAX_LOG_BYTES:
                     self._rotate()
                 elif log.write(lines) == len(lines):
                     return
@@ -136,13 +139,15 @@ class AuditLog:
 
 
 def _is_credential(key: str, value: str) -> bool:
-    return bool(re.search(_CREDENTIAL, key) or re.match(r"(?i)bearer |basic |eyJ", value))
+    return bool(re.search(_CREDENTIAL, key) or re.search(_CREDENTIAL_VALUE, value))
 
 
-def _program_name(pid: int) -> str | None:
+def _process(thread: int) -> tuple[int, str | None]:
     """Read now, while the caller still waits for us. Its arguments could hold credentials."""
     try:
+        with open(f"/proc/{thread}/status", "rb", buffering=0) as status:
+            pid = int(status.read(512).partition(b"\nTgid:")[2].split()[0])
         with open(f"/proc/{pid}/comm", "rb", buffering=0) as name:
-            return os.fsdecode(name.read(64)).removesuffix("\n")
+            return pid, os.fsdecode(name.read(64)).removesuffix("\n")
     except OSError:
-        return None
+        return thread, None

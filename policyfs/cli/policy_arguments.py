@@ -61,7 +61,7 @@ def policy_options(arguments: argparse.Namespace, roots: Sequence[str]) -> Optio
         level_file=arguments.file_security_config,
         policies_json=arguments.policies_json,
         rego=tuple(arguments.rego),
-        headers=dict(map(_header, arguments.mcp_header)),
+        headers=dict(map(parse_header, arguments.mcp_header)),
         readonly=arguments.readonly,
         allow_secrets=arguments.allow_secrets,
         not_secret=tuple(arguments.not_secret),
@@ -72,7 +72,7 @@ def policy_options(arguments: argparse.Namespace, roots: Sequence[str]) -> Optio
     return given._replace(audit=arguments.audit or given.audit)
 
 
-def _header(text: str) -> tuple[str, str]:
+def parse_header(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise PolicyError("--mcp-header takes KEY=VALUE")

@@ -58,6 +58,7 @@ class Daemon:
     def serve(self, until: Callable[[], Awaitable[object]] = trio.sleep_forever) -> None:
         """Returns when the mount has gone, on a signal, or when `until` does."""
         os.chdir("/")
+        signal.signal(signal.SIGIO, lambda *_: None)  # sent if the host breaks a lease
         os.umask(0)  # the kernel has applied the caller's
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

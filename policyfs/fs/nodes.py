@@ -23,7 +23,19 @@ class Name(NamedTuple):
 
 
 class Node:
-    __slots__ = ("attributes", "cached", "id", "key", "kind", "lookups", "names", "opens", "stamp")
+    __slots__ = (
+        "attributes",
+        "cached",
+        "id",
+        "key",
+        "kind",
+        "last",
+        "lookups",
+        "names",
+        "opens",
+        "size",
+        "stamp",
+    )
 
     def __init__(self, node_id: int, key: int | None, kind: int) -> None:
         self.id = node_id
@@ -33,7 +45,9 @@ class Node:
         self.lookups = 0
         self.opens: tuple[int, ...] = ()  # descriptors of the real file
         self.attributes: pyfuse3.EntryAttributes | None = None  # kept only while surely current
-        self.stamp = 0  # of the attributes that the kernel last got
+        self.last: pyfuse3.EntryAttributes | None = None  # those that the kernel last got
+        self.stamp = 0  # of those
+        self.size = 0  # as the kernel believes it
         self.cached: int | None = None  # of the content in the page cache; 0 unknown, None empty
 
 

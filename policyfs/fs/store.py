@@ -132,7 +132,7 @@ class Store:
             return False
         return True
 
-    def folds(self, folder: str) -> bool:
+    def folds(self, folder: str) -> bool | None:
         if not self._roots.contain(folder):
             return False
         try:
@@ -143,9 +143,7 @@ class Store:
                 raise
             folds = None
         # With no evidence even in the root, folding is the guess that restricts more.
-        if folds is None:
-            return folder in self._roots.paths or self.folds(os.path.dirname(folder))
-        return folds
+        return True if folds is None and folder in self._roots.paths else folds
 
     def spelling(self, folder: str, name: str) -> str | None:
         if self.stat(os.path.join(folder, name)) is None:

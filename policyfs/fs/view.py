@@ -102,8 +102,8 @@ class View:
     def confirm(self, node: Node, found: os.stat_result | None) -> os.stat_result:
         """Checks that what was found at a node's first name is still that node's file.
 
-        If not, ESTALE makes the kernel look the name up again. It does so only once, so a node
-        that nobody holds open simply becomes the new file, however fast the host replaces it.
+        If not, a node that nobody holds open becomes the new file. For any other, ESTALE makes the
+        kernel look the name up again.
         """
         if len(node.names) > 1:
             stale = [name for name in node.names if not self._still_names(name, node)]
@@ -234,7 +234,7 @@ class View:
         entry.st_gid = gid
         entry.st_size = size
         entry.attr_timeout = timeout
-        node.stamp = stamp_of(found)
+        node.last, node.stamp, node.size = entry, stamp_of(found), size
         node.attributes = entry if timeout == WATCHED else None
         return entry
 

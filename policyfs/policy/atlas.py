@@ -142,7 +142,9 @@ class Atlas:
         return self.matcher.exempted(parent.state, DOT_ENV)
 
     def _enter(self, folder: Place) -> bool:
-        folds = folder.level < PROTECTED and self.disk.folds(folder.path)
+        folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
+        if folds is None:
+            folds = self._folds_near(folder)
         if self.repositories and folder.level < PROTECTED and self.roots.contain(folder.path):
             self.repositories.enter(folder.path)
         folder.folds = folds

@@ -15,8 +15,8 @@ class Disk(Protocol):
 
     def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]: ...
 
-    def folds(self, folder: str) -> bool:
-        """Whether other spellings of a name reach the same file in this folder."""
+    def folds(self, folder: str) -> bool | None:
+        """Whether other spellings of a name reach the same file here. None: as in its parent."""
 
     def spelling(self, folder: str, name: str) -> str | None:
         """In a folder that folds: the name as listed, or None if it is some other alias."""

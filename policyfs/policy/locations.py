@@ -25,5 +25,5 @@ def private_mounts_folder() -> str:
 
 def audit_logs(chosen: str | None) -> list[str]:
     """The current audit log, then the rotated ones from newest to oldest."""
-    current = os.path.abspath(chosen or os.path.join(state_folder(), "audit.jsonl"))
+    current = os.path.realpath(chosen or os.path.join(state_folder(), "audit.jsonl"))
     return [current, *(f"{current}.{age}" for age in range(1, AUDIT_LOGS_KEPT + 1))]

@@ -60,9 +60,11 @@ class Policy:
         return {step for path in (*self.roots.paths, *self._own()) for step in _way_to(path)}
 
     def _own(self) -> dict[str, str]:
+        log = self.options.audit_log
         return {
             **dict.fromkeys(self.files(), "a policy file"),
-            **dict.fromkeys(locations.audit_logs(self.options.audit_log), "the audit log"),
+            **dict.fromkeys(locations.audit_logs(log), "the audit log"),
+            **dict.fromkeys(map(os.path.abspath, filter(None, [log])), "the audit log"),
             locations.state_folder(): "its state folder",
             locations.home_trash(): "the trash",
             locations.private_mounts_folder(): "its private mounts",

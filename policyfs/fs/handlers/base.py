@@ -15,7 +15,8 @@ from pyfuse3 import FUSEError, RequestContext
 from policyfs.audit import AuditLog
 from policyfs.fs.dispatch import Dispatcher
 from policyfs.fs.nodes import Node
-from policyfs.fs.store import Descriptor
+from policyfs.fs.retries import Retries
+from policyfs.fs.store import Descriptor, through
 from policyfs.fs.view import View
 from policyfs.fs.watcher import Watcher
 from policyfs.policy import links, waiting
@@ -76,6 +77,7 @@ class Handlers(pyfuse3.Operations):
             self.gate.allowed = self.allowed
         self.unlinked: dict[int, Place] = {}  # by node: the last name of a file that is still open
         self.followed: dict[int, tuple[Place, str, float]] = {}  # by thread: link, end, when
+        self.retries = Retries()
         self._faults = 0
 
     async def retry(self, jobs: Jobs, method: Callable[..., R], args: tuple[Any, ...]) -> R:
@@ -142,9 +144,7 @@ class Handlers(pyfuse3.Operations):
         """A node's real file, once `ask` has passed each of its refined places."""
         view, gate = self.view, self.gate
         if node.opens and not node.names:
-            if node.id not in self.unlinked and os.fstat(node.opens[0]).st_nlink:
-                raise FUSEError(errno.ESTALE)  # the host moved it, perhaps out of reach
-            places = [self.unlinked.get(node.id, view.root.place)]
+            places = [self.place_of_nameless(node)]
             pinned = Descriptor(os.dup(node.opens[0]))
         else:
             places = view.places(node)
@@ -163,6 +163,17 @@ class Handlers(pyfuse3.Operations):
             os.close(pinned.fd)
             raise
         return pinned, found, places
+
+    def place_of_nameless(self, node: Node) -> Place:
+        """An open file is judged where it was deleted, or where the host has moved it."""
+        if node.id in self.unlinked:
+            return self.unlinked[node.id]
+        path = os.readlink(through(node.opens[0]))
+        if not os.fstat(node.opens[0]).st_nlink:
+            path = path.removesuffix(" (deleted)")
+        if not self.view.atlas.roots.contain(path):
+            raise FUSEError(errno.ESTALE)
+        return self.view.atlas.locate(path)
 
     def as_spelt(self, place: Place, caller: RequestContext) -> Place:
         """The place at the level of the path through the link that this thread has just followed.

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import time
 from stat import S_ISGID, S_ISUID
@@ -16,6 +17,8 @@ from policyfs.fs.handlers.names import Names
 from policyfs.fs.nodes import Node, stamp_of
 from policyfs.fs.store import HARMLESS, through
 from policyfs.fs.view import View
+from policyfs.policy.atlas import Place
+from policyfs.policy.decision import Denied
 from policyfs.policy.waiting import wait_for
 
 # Not O_TRUNC, which waits for the gate's second look, nor O_SYNC, for which the kernel sends fsync.
@@ -23,7 +26,22 @@ _PASSED_FLAGS = os.O_ACCMODE | os.O_APPEND
 _PRELOADED_BYTES = 128 * 1024
 # A second change within one tick of the file clock leaves the stamp as it was.
 _TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
-_HOST_REPLACED = (errno.ELOOP, errno.EISDIR, errno.ENOTDIR, errno.ENXIO)
+_NAME_CHANGED = (errno.ESTALE, errno.ENOENT, errno.ELOOP, errno.EISDIR, errno.ENOTDIR, errno.ENXIO)
+
+
+def _is_at_rest(fd: int, found: os.stat_result) -> bool:
+    """Whether any later change to the content will change the file's stamp."""
+    changed = found.st_ctime_ns
+    if time.time_ns() - changed < (_TICK_NS if changed % 10**7 else _COARSE_TICK_NS):
+        return False
+    # Writes through a mapping stamp the file only now and then. A lease is refused while anyone
+    # has the file open for writing.
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return error.errno != errno.EAGAIN
+    return True
 
 
 class Files(Names):
@@ -34,31 +52,59 @@ class Files(Names):
 
     @handler
     def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
-        node, gate = self.nodes[inode], self.gate
-        if node.opens and not node.names:
-            return self._reopen_unlinked(node, flags, ctx)
-        places = self.view.places(node)
-        for place in places:
-            gate.open(self.as_spelt(place, ctx) if self.followed else place, flags)
+        node, retries = self.nodes[inode], self.retries
+        again = bool(retries.threads) and retries.is_expected(ctx.pid)
         try:
-            fd = self.store.open(places[0].path, flags & _PASSED_FLAGS | HARMLESS)
-        except OSError as error:
-            raise FUSEError(errno.ESTALE) if error.errno in _HOST_REPLACED else error from None
+            if again and (held := retries.held(ctx.pid, node)):
+                info = self._reopen(node, held.fd, held.place, flags, ctx)
+            elif node.opens and not node.names and (again or node.id in self.unlinked):
+                # Through /proc/self/fd, as shells and compilers do with temporary files.
+                info = self._reopen(node, node.opens[0], self.place_of_nameless(node), flags, ctx)
+            else:
+                info = self._open_by_name(node, flags, ctx, again)
+        except (OSError, FUSEError, Denied) as error:
+            if again or getattr(error, "errno", None) not in _NAME_CHANGED:
+                retries.finish(ctx.pid)
+                raise
+            retries.expect(ctx.pid)
+            raise FUSEError(errno.ESTALE) from None
+        if again:
+            retries.finish(ctx.pid)
+        return info
+
+    def _open_by_name(
+        self, node: Node, flags: int, caller: RequestContext, again: bool
+    ) -> FileInfo:
+        gate, places = self.gate, self.view.places(node)
+        for place in places:
+            gate.open(self.as_spelt(place, caller) if self.followed else place, flags)
+        fd = self.store.open(places[0].path, flags & _PASSED_FLAGS | HARMLESS)
         try:
             found = self.view.confirm(node, os.fstat(fd))
             for place in places:
                 gate.opened(place, flags, found)
+            if found.st_size != node.size and not again and not flags & os.O_TRUNC:
+                raise FUSEError(errno.ESTALE)  # only a lookup tells mmap and sendfile the new size
             return self._hand_out(node, fd, flags, found, places[0].path)
         except BaseException:
             self._close(node, fd)
             raise
 
-    def _reopen_unlinked(self, node: Node, flags: int, caller: RequestContext) -> FileInfo:
-        """Through /proc/self/fd, as shells and compilers do with temporary files."""
-        pinned, found, _ = self.pin(node, lambda place: self.gate.open(place, flags), caller)
-        with pinned:
-            fd = os.open(through(pinned.fd), flags & (_PASSED_FLAGS | os.O_TRUNC))
-        return self._register(node, fd, flags, found.st_mode, keep_cache=False)
+    def _reopen(
+        self, node: Node, held: int, place: Place, flags: int, caller: RequestContext
+    ) -> FileInfo:
+        found = os.fstat(held)
+        for each in (place, *(name.place for name in node.names)):
+            self.gate.open(self.as_spelt(each, caller), flags)
+            self.gate.opened(each, flags, found)
+        if node.key not in (None, self.view.table.key_of(found)):  # it has become a newer file
+            return self._open_by_name(node, flags, caller, again=True)
+        fd = os.open(through(held), flags & _PASSED_FLAGS | HARMLESS)
+        try:
+            return self._hand_out(node, fd, flags, found, place.path)
+        except BaseException:
+            self._close(node, fd)
+            raise
 
     @handler
     def create(
@@ -73,7 +119,10 @@ class Files(Names):
                 fd = self.store.open(place.path, exclusive, mode & 0o7777)
         except FileExistsError:
             # The host made it just now. The kernel will look again, and open it like any other.
-            raise FUSEError(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
+            if flags & os.O_EXCL:
+                raise
+            self.retries.expect(ctx.pid)
+            raise FUSEError(errno.ESTALE) from None
         found = os.fstat(fd)
         node, entry = self.made(folder, name, place, found, sight)
         if flags & os.O_RDWR:
@@ -88,16 +137,14 @@ class Files(Names):
             self._lock(node, fd, path, found.st_size)
         stamp = stamp_of(found)
         if flags & os.O_TRUNC:
-            os.truncate(through(fd), 0)
-            node.attributes, node.cached = None, 0
+            os.truncate(fd if flags & os.O_ACCMODE else through(fd), 0)
+            node.attributes, node.cached, node.size = None, 0, 0
         elif stamp != node.stamp:
             self.view.notifier.drop_attributes(node)
         keep_cache = node.cached == stamp
         if not keep_cache and not flags & os.O_TRUNC:
             untouched = node.cached is None and not node.opens and stamp == node.stamp
-            changed = found.st_ctime_ns
-            tick = _TICK_NS if changed % 10**7 else _COARSE_TICK_NS
-            node.cached = stamp if time.time_ns() - changed > tick else 0
+            node.cached = stamp if _is_at_rest(fd, found) else 0
             if untouched and not flags & os.O_ACCMODE:
                 keep_cache = self._preload(node, fd, found.st_size)
         return self._register(node, fd, flags, found.st_mode, keep_cache)
@@ -137,7 +184,9 @@ class Files(Names):
     def write(self, fh: int, off: int, buf: bytes) -> int:
         node = self._open[fh]
         node.attributes, node.cached = None, 0
-        return os.pwrite(fh, buf, off)
+        written = os.pwrite(fh, buf, off)
+        node.size = max(node.size, off + written)
+        return written
 
     @handler
     def fsync(self, fh: int, datasync: bool) -> None:

@@ -1,16 +1,19 @@
 """Finding names and reading attributes."""
 
+import contextlib
+import copy
 import errno
 import os
 import time
 from collections.abc import Sequence
-from stat import S_IFDIR, S_IFMT
+from stat import S_IFDIR, S_IFMT, S_ISREG
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
-from policyfs.fs.store import through
+from policyfs.fs.retries import Held
+from policyfs.fs.store import is_folder, through
 from policyfs.fs.view import NEVER_CACHED, WATCHED
 from policyfs.policy.atlas import Place
 from policyfs.policy.builtin import GIT_FOLDER
@@ -31,6 +34,12 @@ class Lookups(Handlers):
             return self._absent(folder, name, 0)  # tools probe for .git in every folder: no attempt
         self.gate.reach(place)
         found = view.stat(folder, place)
+        if self.retries.threads and not is_folder(found) and self.retries.is_expected(ctx.pid):
+            if found and S_ISREG(found.st_mode) and (entry := self._hold(folder, name, place, ctx)):
+                return entry
+            found = view.stat(folder, place)
+            if found is None:
+                self.retries.finish(ctx.pid)
         if found is None:
             if folder is not view.top:
                 self.gate.see(place, None)
@@ -39,6 +48,16 @@ class Lookups(Handlers):
         node, entry = view.enter(folder, name, place, found)
         node.lookups += 1
         return entry
+
+    def _hold(
+        self, folder: Folder, name: bytes, place: Place, caller: RequestContext
+    ) -> EntryAttributes | None:
+        with contextlib.suppress(FileNotFoundError), self.store.pinned(place.path) as fd:
+            node, entry = self.view.enter(folder, name, place, os.fstat(fd))
+            self.retries.hold(caller.pid, Held(node, place, os.dup(fd)))
+            node.lookups += 1
+            return entry
+        return None
 
     def _absent(self, folder: Folder, name: bytes, timeout: float) -> EntryAttributes:
         if name in folder.children:
@@ -60,7 +79,15 @@ class Lookups(Handlers):
     @handler
     def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
         node = self.nodes[inode]
-        return node.attributes or self.attributes_of(node)
+        try:
+            return node.attributes or self.attributes_of(node)
+        except FUSEError as error:
+            if error.errno != errno.ESTALE or node.last is None:
+                raise
+        # It has gone, but is held in a way that sends us no open: a FIFO, a working folder.
+        gone = copy.copy(node.last)
+        gone.st_nlink, gone.attr_timeout = 0, 0
+        return gone
 
     def attributes_of(self, node: Node) -> EntryAttributes:
         view = self.view
@@ -113,24 +140,22 @@ class Lookups(Handlers):
             return not mode & os.W_OK
         if node.key is None and node.names:
             return mode == os.F_OK
-        is_folder = node.kind == S_IFDIR
+        folder = node.kind == S_IFDIR
         try:
-            pinned = self.pin(node, lambda place: self._check_access(place, mode, is_folder), ctx)[
-                0
-            ]
+            pinned = self.pin(node, lambda place: self._check_access(place, mode, folder), ctx)[0]
         except Denied as denied:
             raise FUSEError(denied.decision.errno) from None
         self.allowed.clear()
         with pinned as fd:
             return os.access(through(fd), mode)
 
-    def _check_access(self, place: Place, mode: int, is_folder: bool) -> None:
+    def _check_access(self, place: Place, mode: int, folder: bool) -> None:
         if place.level is HIDDEN or (mode and place.level is PROTECTED):
             self.gate.inspect(place)
         if mode & os.R_OK:
-            self.gate.list(place) if is_folder else self.gate.open(place, os.O_RDONLY)
+            self.gate.list(place) if folder else self.gate.open(place, os.O_RDONLY)
         if mode & os.W_OK:
-            self.gate.could_write(place, is_folder)
+            self.gate.could_write(place, folder)
 
     @handler
     def statfs(self, ctx: RequestContext) -> StatvfsData:

@@ -41,6 +41,9 @@ class Metadata(Lookups):
     ) -> EntryAttributes:
         node = self.nodes[inode]
         to_now = fields.update_atime and fields.update_mtime and self._is_now(attr)
+        lost_name = node.opens and not node.names and node.id not in self.unlinked
+        if lost_name and fh is None and not self.view.notifier.idle:
+            raise FUSEError(errno.ESTALE)  # reached by a name that the kernel is about to drop
         pinned, found, places = self._pin_to_change(node, ctx)
         with pinned as fd:
             sight = self.sight_of(node, places, found)
