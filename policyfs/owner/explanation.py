@@ -1,0 +1,86 @@
+"""One path's level, where it came from, and the gate's verdict on each operation."""
+
+import contextlib
+import os
+from stat import S_IFDIR, S_IFLNK, S_IFMT
+from typing import NamedTuple
+
+from policyfs.policy import exact, links
+from policyfs.policy.atlas import Place
+from policyfs.policy.decision import Decision, Denied, Verdict
+from policyfs.policy.gate import Gate
+from policyfs.policy.levels import NORMAL
+
+_OPERATIONS = "stat readdir readlink readFile writeFile appendFile mkdir rm rename copyFile symlink"
+_WITH_DESTINATION = ("rename", "copyFile", "symlink")
+_THROUGH_A_LINK = ("stat", "readdir", "readFile", "writeFile", "appendFile", "copyFile")
+
+
+class Answer(NamedTuple):
+    request: exact.Request
+    verdict: Verdict
+    reason: str | None
+
+
+class Explanation(NamedTuple):
+    path: str  # real, except that it may be a symlink itself
+    kind: str | None  # None if nothing is there, or it is outside the roots
+    place: Place | None  # None outside the roots
+    inherited_from: str | None
+    answers: list[Answer]
+
+
+def kind_name(mode: int) -> str:
+    return {S_IFDIR: "folder", S_IFLNK: "symlink"}.get(S_IFMT(mode), "file")
+
+
+def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
+    """Both paths are absolute. The destination defaults to a new name in the same folder."""
+    place = links.follow(gate.atlas, None, path, last=False).place
+    inside = gate.atlas.roots.contain(place.path)
+    found = gate.atlas.disk.stat(place.path) if inside else None
+    place = gate.refined(place, found)
+    kind = kind_name(found.st_mode) if found else None
+    beside = os.path.join(os.path.dirname(place.path), f"new-{place.name[-60:]}")
+
+    requests = [
+        exact.Request(name, path, destination or beside if name in _WITH_DESTINATION else None)
+        for name in _OPERATIONS.split()
+    ]
+    if kind == "folder":
+        removal = exact.Request("rm", path)
+        requests.insert(requests.index(removal) + 1, removal._replace(recursive=True))
+    # The kernel reads a link before it follows it.
+    unfollowed = _refusal(gate, exact.Request("readlink", path)) if kind == "symlink" else None
+    answers = []
+    for request in requests:
+        refusal = _refusal(gate, request)
+        if unfollowed and not refusal and request.operation in _THROUGH_A_LINK:
+            refusal = unfollowed._replace(reason=f"readlink {unfollowed.reason}")
+        verdict, reason = (refusal.verdict, refusal.reason) if refusal else (Verdict.ALLOW, None)
+        answers.append(Answer(request, verdict, reason))
+    return Explanation(place.path, kind, place if inside else None, _origin(place), answers)
+
+
+def _origin(place: Place) -> str | None:
+    origin = place
+    while place.level > NORMAL and origin.parent and origin.parent.rule is place.rule:
+        origin = origin.parent
+    return None if origin is place else origin.path
+
+
+def _refusal(gate: Gate, request: exact.Request) -> Decision | None:
+    try:
+        if request.operation == "readFile":  # as an open, which tries each encoding
+            gate.open(exact.resolve(gate, "readFile", request.path), os.O_RDONLY)
+        else:
+            exact.require(gate, request)
+    except Denied as denied:
+        if request.operation == "stat":
+            with contextlib.suppress(Denied):
+                gate.see(*gate.existing(exact.resolve(gate, "stat", request.path)))
+                return denied.decision._replace(verdict=Verdict.REDACT)
+        return denied.decision
+    except OSError as error:
+        return Decision(Verdict.DENY, request.operation, request.path, reason=str(error.strerror))
+    return None

@@ -1,0 +1,87 @@
+"""The commands that mend what `doctor` finds, for this machine."""
+
+import contextlib
+import os
+import platform
+import shlex
+import shutil
+from pathlib import Path
+from stat import S_ISUID
+
+_INSTALLERS = {
+    "debian": "apt install",
+    "fedora": "dnf install",
+    "arch": "pacman -S",
+    "suse": "zypper install",
+    "alpine": "apk add",
+}
+FUSE_DEVICE = (
+    "sudo modprobe fuse\n"
+    "# in a container, start it with: --device /dev/fuse --cap-add SYS_ADMIN"
+    " --security-opt apparmor=unconfined"
+)
+FUSE_DEVICE_MODE = "sudo chmod 666 /dev/fuse\n# in a container, start it with: --device /dev/fuse"
+KERNEL = (
+    "# install Linux 5.6 or later; for WSL, run `wsl --update` and use WSL 2\n"
+    "# in a container, let its seccomp profile allow openat2"
+)
+CONTAINER = (
+    "# in a container, start it with: --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
+    " --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
+)
+
+
+def install(package: str) -> str:
+    with contextlib.suppress(OSError):
+        release = platform.freedesktop_os_release()
+        for family in f"{release['ID']} {release.get('ID_LIKE', '')}".split():
+            if family in _INSTALLERS:
+                return f"sudo {_INSTALLERS[family]} {package}"
+    return f"# install the package {package}"
+
+
+def setting(name: str) -> int | None:
+    """A sysctl's value, if this kernel has it."""
+    try:
+        with open(f"/proc/sys/{name.replace('.', '/')}") as file:
+            return int(file.read())
+    except OSError:
+        return None
+
+
+def change_setting(name: str, value: int) -> str:
+    return f"echo {name}={value} | sudo tee -a /etc/sysctl.d/60-policyfs.conf\nsudo sysctl --system"
+
+
+def raise_inotify_limit(what: str, at_least: int) -> str:
+    name = f"fs.inotify.max_user_{what}"
+    return change_setting(name, max(at_least, 2 * (setting(name) or 0)))
+
+
+def mounting() -> str:
+    """A plain user mounts through fusermount3, which must be able to become root."""
+    helper = os.path.realpath(shutil.which("fusermount3") or "/usr/bin/fusermount3")
+    if os.geteuid() != 0 and not os.stat(helper).st_mode & S_ISUID:
+        return f"sudo chmod u+s {shlex.quote(helper)}"
+    if os.geteuid() != 0 and b"NoNewPrivs:\t1" in Path("/proc/self/status").read_bytes():
+        return (
+            "# no_new_privs keeps fusermount3 from mounting: start policyfs outside this sandbox,\n"
+            "# or set NoNewPrivileges=no in the systemd unit"
+        )
+    return CONTAINER
+
+
+def user_namespaces() -> str:
+    if setting("user.max_user_namespaces") == 0:
+        return change_setting("user.max_user_namespaces", 16384)
+    if setting("kernel.unprivileged_userns_clone") == 0:
+        return change_setting("kernel.unprivileged_userns_clone", 1)
+    if setting("kernel.apparmor_restrict_unprivileged_userns") == 1:
+        bwrap = os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
+        profile = f"abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}"
+        return (
+            "# AppArmor restricts user namespaces; this allows them for bubblewrap alone\n"
+            f"echo {shlex.quote(profile)} | sudo tee /etc/apparmor.d/policyfs-bwrap\n"
+            "sudo apparmor_parser -r /etc/apparmor.d/policyfs-bwrap"
+        )
+    return CONTAINER

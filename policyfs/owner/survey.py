@@ -1,0 +1,180 @@
+"""Walks the roots and notes what the gate says of every entry, hidden ones included."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from stat import S_IFDIR, S_IFLNK, S_IFMT
+from typing import TypeVar
+
+from policyfs.fs.assemble import Guarded
+from policyfs.policy.atlas import Place
+from policyfs.policy.decision import Denied
+from policyfs.policy.gate import Gate
+from policyfs.policy.levels import PROTECTED, Level, PolicyError, Rule
+from policyfs.policy.matcher import State
+from policyfs.policy.roots import is_within
+
+T = TypeVar("T")
+# Each use that is refused although the level allows it, and the reason.
+Refusals = tuple[tuple[str, str], ...]
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """A name that an agent meets, or would if it were not hidden. None lies in a closed folder."""
+
+    place: Place
+    kind: int
+    parent: "Entry | None"
+    link_text: str | None = None
+    is_alias: bool = False  # its level is that of another name for the same file
+    refusals: Refusals = ()
+    children: "list[Entry] | tuple[()]" = ()
+    files: int = 0  # at any depth below it
+    mixed: bool = False  # something below it stands out
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == S_IFDIR
+
+    @property
+    def stands_out(self) -> bool:
+        """Whether the policy treats it otherwise than its folder."""
+        above = self.parent
+        return (
+            above is None
+            or self.place.level is not above.place.level
+            or self.refusals != above.refusals
+        )
+
+
+@dataclass
+class Survey:
+    roots: list[Entry] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)  # each after its folder
+    files: Counter[Level] = field(default_factory=Counter)
+    folders: Counter[Level] = field(default_factory=Counter)
+    unmatched: list[Rule] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)  # by folder: why
+
+
+def survey(guarded: Guarded, progress: Callable[[int], None] = lambda _: None) -> Survey:
+    """`progress` is told how many entries have been met so far."""
+    return _Walk(guarded, progress).run()
+
+
+class _Walk:
+    def __init__(self, guarded: Guarded, progress: Callable[[int], None]) -> None:
+        self._gate, self._store, self._off_limits = guarded
+        self._atlas = self._gate.atlas
+        self._chain = self._gate.policy.chain
+        self._progress = progress
+        self._found = Survey()
+        self._states: set[State] = set()
+
+    def run(self) -> Survey:
+        found, paths = self._found, self._atlas.roots.paths
+        if self._chain and (refusal := self._chain.refusal("stat", paths[0])) and refusal.failed:
+            raise PolicyError(f"the Rego chain cannot decide: {refusal.reason}")
+        for path in paths:
+            if not any(is_within(path, other) for other in paths if other != path):
+                found.roots.append(self._root(path))
+        pending = list(found.roots)
+        while pending:
+            pending += self._open(pending.pop())
+        for entry in reversed(found.entries):
+            if above := entry.parent:
+                above.files += entry.files if entry.is_folder else 1
+                above.mixed = above.mixed or entry.mixed or entry.stands_out
+        matched = set[Rule]().union(*map(self._atlas.matcher.rules_ending_at, self._states))
+        rules = (each.rule for each in self._gate.policy.rules)
+        found.unmatched = [rule for rule in rules if rule not in matched]
+        return found
+
+    def _root(self, path: str) -> Entry:
+        root = self._add(self._atlas.locate(path), S_IFDIR, None)
+        above = root.place.parent
+        while above:  # a pattern without a separator can match above the root
+            self._states.add(above.state)
+            above = above.parent
+        return root
+
+    def _open(self, folder: Entry) -> list[Entry]:
+        """Returns its subfolders."""
+        if folder.place.level >= PROTECTED:
+            folder.files = self._count_closed(folder.place)
+            return []
+        folder.children = []
+        for name, found in self._listed(self._store.entries, folder.place):
+            named = self._atlas.child(folder.place, name)
+            entry = self._add(self._gate.refined(named, found), S_IFMT(found.st_mode), folder)
+            entry.is_alias = entry.place is not named
+            folder.children.append(entry)
+        return [entry for entry in folder.children if entry.kind == S_IFDIR]
+
+    def _add(self, place: Place, kind: int, parent: Entry | None) -> Entry:
+        entry, found = Entry(place, kind, parent), self._found
+        if kind == S_IFLNK:
+            entry.link_text = self._store.link_text(place.path)
+        if (self._chain or kind == S_IFLNK) and place.level < PROTECTED:
+            entry.refusals = tuple(_refusals(self._gate, entry))
+        self._count(place, kind == S_IFDIR)
+        found.entries.append(entry)
+        if not len(found.entries) % 64:
+            self._progress(found.files.total() + found.folders.total())
+        return entry
+
+    def _count(self, place: Place, is_folder: bool) -> None:
+        self._states.add(place.state)
+        (self._found.folders if is_folder else self._found.files)[place.level] += 1
+
+    def _count_closed(self, top: Place) -> int:
+        """Only names matter where no agent can go. Returns the number of files."""
+        files, pending = 0, [top]
+        while pending:
+            folder = pending.pop()
+            for name, is_folder in self._listed(self._store.kinds, folder):
+                place = self._atlas.child(folder, name)
+                self._count(place, is_folder)
+                if is_folder:
+                    pending.append(place)
+                else:
+                    files += 1
+            self._progress(self._found.files.total() + self._found.folders.total())
+        return files
+
+    def _listed(self, read: Callable[[str], Iterable[T]], folder: Place) -> list[T]:
+        if folder.path in self._off_limits:
+            return []
+        try:
+            return list(read(folder.path))
+        except OSError as error:
+            self._found.unreadable[folder.path] = str(error.strerror)
+            return []
+
+
+def _refusals(gate: Gate, entry: Entry) -> Iterator[tuple[str, str]]:
+    for use, attempt in (("read", _read), ("write", _write), ("delete", _delete)):
+        try:
+            attempt(gate, entry)
+        except Denied as denied:
+            if denied.decision.cause in ("chain", "outside"):
+                yield use, denied.decision.reason
+
+
+def _read(gate: Gate, entry: Entry) -> None:
+    if entry.is_folder:
+        gate.list(entry.place)
+    elif entry.link_text is not None:
+        gate.read_link(entry.place, entry.link_text)
+    else:
+        gate.open(entry.place, os.O_RDONLY)
+
+
+def _write(gate: Gate, entry: Entry) -> None:
+    gate.change(entry.place)
+
+
+def _delete(gate: Gate, entry: Entry) -> None:
+    gate.remove(entry.place)

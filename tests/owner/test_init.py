@@ -1,0 +1,99 @@
+import json
+import os
+
+from tests.owner.helpers import HOSTILE_NAMES, commit_all, output, report
+from tests.plain_user import as_plain_user
+from tests.support import policyfs, snapshot, write_tree
+
+KEY = "-----BEGIN OPENSSH " + "PRIVATE KEY-----\nnot a real one\n"
+SECRETS = [
+    "config/secrets.yml",
+    "config/Secrets.JSON.bak",
+    "infra/terraform.tfstate",
+    "infra/prod.tfvars",
+    "prod.env",
+    "secrets/db.txt",
+    "android/release.jks",
+    "src/secrets/api_key.txt",
+]
+RUN_CODE = [".github/workflows/ci.yml", ".vscode/tasks.json", "web/.claude/settings.json", ".envrc"]
+ORDINARY = [
+    "src/secrets/store.py",
+    "src/secrets.py",
+    "src/token/lexer.go",
+    "config/secrets.example.yml",
+    "docs/passwords.md",
+    ".github/CODEOWNERS",
+    "node_modules/x/.vscode/tasks.json",
+    "node_modules/x/prod.env",
+]
+
+
+def levels_in(root):
+    found = report("check", "--all", "-c", root / "policyfs.json", root)
+    return {os.path.relpath(each["path"], root): each["level"] for each in found["entries"]}, found
+
+
+def test_guards_likely_secrets_and_configs_that_run_code_and_nothing_else(root):
+    write_tree(root, dict.fromkeys(SECRETS + RUN_CODE + ORDINARY, "x") | {"ops/deploy": KEY})
+    before = snapshot(root)
+    printed = output("init", cwd=root)
+    assert snapshot(root).items() >= before.items()
+    assert "not a real one" not in printed and "holds a key or token" in printed
+    levels, found = levels_in(root)
+    assert {levels.get(name, levels["secrets"]) for name in [*SECRETS, "ops/deploy"]} == {"hidden"}
+    assert {levels[name] for name in RUN_CODE} == {"read_only"}
+    assert {levels[name] for name in ORDINARY} == {"normal"}
+    assert found["unmatched_rules"] == []
+
+
+def test_any_name_gets_a_rule_that_loads_and_covers_it(root):
+    folders = [*HOSTILE_NAMES, "$a{b}", "a\\b", "C:", "~", " lead", "**", "ünï"]
+    write_tree(root, {f"{folder}/secrets.yml": "" for folder in folders})
+    assert "\x1b" not in output("init", root)
+    levels, _ = levels_in(root)
+    assert {levels[f"{folder}/secrets.yml"] for folder in folders} == {"hidden"}
+
+
+def test_the_target_of_a_linked_secret_is_covered(root):
+    write_tree(root, {"store/real": ""})
+    (root / "secrets.yml").symlink_to("store/real")
+    output("init", root)
+    assert levels_in(root)[0]["store/real"] == "hidden"
+
+
+def test_an_empty_project_gets_a_valid_file_and_absent_guards_what_is_not_there(root, tmp_path):
+    assert report("init", root)["rules"] == []
+    assert json.loads((root / "policyfs.json").read_text()) == {"version": 1, "rules": []}
+    output("init", "--absent", "-o", tmp_path / "more.json", root)
+    found = report("explain", "-c", tmp_path / "more.json", ".vscode/tasks.json", cwd=root)
+    assert found["level"] == "read_only"
+
+
+def test_never_overwrites_a_file_or_writes_through_a_link(root, tmp_path):
+    write_tree(root, {"policyfs.json": "mine"})
+    (root / "dangling").symlink_to(tmp_path / "target")
+    before = snapshot(tmp_path)
+    for more in ([], ["-o", "dangling"]):
+        done = policyfs("init", *more, cwd=root)
+        assert done.returncode == 2 and "exists already" in done.stderr
+    assert snapshot(tmp_path) == before
+
+
+def test_warns_when_history_holds_what_it_hides(root):
+    commit_all(write_tree(root, {"secrets.yml": "x"}))
+    assert "such as secrets.yml, so --git safe will hide" in output("init", cwd=root)
+
+
+def test_the_printed_commands_work_for_a_plain_user_and_keep_git(root):
+    project = write_tree(root / "-my app's", {".github/workflows/ci.yml": "x"})
+    commit_all(project)
+    write_tree(project, {"prod.env": "x"})
+    script = """set -e
+        policyfs init ./-my* | grep '^  policyfs ' > next
+        eval "$(head -1 next)"
+        echo 'cd ./-my* 2>/dev/null; git log --format=%s; ls' | eval "$(tail -1 next)" > inside"""
+    done = as_plain_user(script, root)
+    assert done.returncode == 0, done.stderr
+    assert "prod.env  hidden" in done.stdout
+    assert (root / "inside").read_text() == "change\n"
