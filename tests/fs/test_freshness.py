@@ -1,0 +1,215 @@
+"""The host may change files at any time."""
+
+import mmap
+import os
+import time
+
+import pytest
+
+from tests.fs.calls import opened, outcome, repeating, replace
+from tests.fs.daemons import stopped
+from tests.support import daemon_pid, eventually, sh, snapshot, write_tree
+
+LONGER_THAN_A_CLOCK_TICK = 0.05  # a file changed more recently is not kept in the page cache
+
+
+def read_into_cache(path):
+    time.sleep(LONGER_THAN_A_CLOCK_TICK)
+    return path.read_bytes()
+
+
+def rewrite_keeping_the_time(path, content):
+    before = path.stat()
+    path.write_text(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def recreate(path, content):
+    path.unlink()
+    path.write_text(content)
+
+
+def replace_folder(path, content):
+    path.parent.rename(path.parent.with_name(os.urandom(8).hex()))
+    write_tree(path.parent, {path.name: content})
+
+
+@pytest.mark.parametrize(
+    "save", [rewrite_keeping_the_time, replace, recreate, replace_folder], ids=lambda f: f.__name__
+)
+def test_an_open_sees_the_hosts_content_at_once(sides, save):
+    host, view = sides
+    write_tree(host, {"d/f": "first"})
+    for number in range(200):
+        if number % 50 == 0:
+            read_into_cache(view / "d/f")
+        content = f"{number:05}" * (1, 1, 2000, 40_000, 3)[number % 5]
+        save(host / "d/f", content)
+        assert (view / "d/f").read_text() == content
+
+
+def test_a_lengthened_file_reads_whole_even_without_a_stat(sides, tmp_path):
+    host, view = sides
+    (host / "f").write_text("start")
+    for number in range(1, 30):
+        (view / "f").read_text()
+        with (host / "f").open("a") as real:
+            real.write("12345")
+        with opened(view / "f") as fd, (tmp_path / "copy").open("w") as copy:
+            assert os.sendfile(copy.fileno(), fd, 0, 1000) == 5 + 5 * number
+
+
+def test_an_open_sees_the_new_file_while_the_old_is_held_open(sides):
+    host, view = sides
+    (host / "f").write_text("first")
+    for number in range(1500):
+        with opened(view / "f"):
+            replace(host / "f", str(number))
+            time.sleep(number % 10 / 20_000)  # to meet the watcher at each step of its work
+            assert (view / "f").read_text() == str(number)
+
+
+def test_an_open_sees_what_the_host_wrote_through_a_mapping(sides):
+    host, view = sides
+    (host / "f").write_text("...")
+    with opened(host / "f", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapped:
+        for content in (b"one", b"two", b"six"):
+            mapped[:] = content
+            assert read_into_cache(view / "f") == content
+
+
+def test_a_file_that_the_host_has_just_deleted_can_be_created(sides):
+    host, view = sides
+    for _ in range(100):
+        (view / "f").write_text("text")
+        (host / "f").unlink()
+
+
+def test_a_file_that_the_host_has_just_created_is_appended_to(sides):
+    host, view = sides
+    for name in map(str, range(100)):
+        assert not (view / name).exists()
+        (host / name).write_text("host ")
+        with (view / name).open("a") as log:
+            log.write("mount")
+        assert (host / name).read_text() == "host mount"
+
+
+def test_a_file_that_the_host_keeps_replacing_always_opens(sides):
+    host, view = sides
+    (host / "f").write_text("whole")
+
+    def read():
+        assert (view / "f").read_text() == "whole"
+
+    with repeating(lambda: replace(host / "f", "whole"), read, read, read):
+        time.sleep(1)
+
+
+def test_a_write_after_the_host_replaced_an_open_file_reaches_the_new_one(sides):
+    host, view = sides
+    (host / "f").touch()
+    for number in range(1000):
+        with opened(view / "f"):
+            replace(host / "f", "host")
+            time.sleep(number % 10 / 20_000)
+            (view / "f").write_text("mount")
+            assert (host / "f").read_text() == "mount"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "echo new >d/absent",
+        "echo more >>d/f",
+        "chmod 600 d/f; chmod 700 d/e",
+        "touch -d @5 d/f d/e",
+        "rm d/f",
+        "rm -r d",
+        "mv d/f d/absent",
+        "mv d moved",
+        "mv d/e e; mv d e/d",
+        "mv d/e x; mv d/f d/e; mv x d/f",
+        "rm -r d; mkdir -p d/e; echo other >d/e/h",
+        "rm d/f; mkdir d/f",
+        "rm -r d/e; ln -s f d/e",
+        "ln -sfn e d/link",
+        "ln d/f d/e/same; echo more >>d/e/same",
+        "rm d/twin",
+        "echo more >>d/twin",
+        "mkdir d/new; ln d/f d/new/same; echo more >>d/new/same",
+    ],
+)
+def test_listings_and_stat_follow_the_host(sides, change):
+    host, view = sides
+    sh("mkdir -p d/e; echo f >d/f; echo g >d/e/g; ln -s f d/link; ln d/e/g d/twin", host)
+    assert snapshot(view) == snapshot(host)
+    names = [*snapshot(host), "d/absent", "moved"]
+
+    def facts(side):
+        found = [outcome(os.lstat, side / name) for name in names]
+        return [f if type(f) is str else (f[0], f[3], f[6], f.st_mtime_ns) for f in found]
+
+    assert facts(view) == facts(host)
+    sh(change, host)
+    eventually(lambda: facts(view) == facts(host), within=3)  # stat alone: a listing would refresh
+    eventually(lambda: outcome(snapshot, view) == snapshot(host), within=3)
+
+
+def test_a_listing_shows_the_hosts_names_at_once(sides):
+    host, view = sides
+    for number in range(100):
+        (host / str(number)).touch()
+        assert len(os.listdir(view)) == number + 1
+
+
+def test_a_reader_follows_a_growing_log(sides):
+    host, view = sides
+    with (host / "log").open("wb", buffering=0) as log, opened(view / "log") as fd:
+        for line in (b"one", b"two"):
+            log.write(line)
+            assert eventually(lambda: os.read(fd, 9)) == line
+
+
+def test_a_working_folder_survives_the_hosts_rename(sides):
+    host, view = sides
+    write_tree(host, {"a/b/f": "text"})
+    with opened(view / "a/b") as inside:
+        (host / "a").rename(host / "moved")
+        eventually(lambda: not (view / "a").exists())
+        os.mkdir("new", dir_fd=inside)
+    assert sorted(os.listdir(host / "moved/b")) == ["f", "new"]
+
+
+def test_a_handle_survives_the_hosts_rename(sides):
+    host, view = sides
+    with opened(view / "log", os.O_RDWR | os.O_CREAT) as fd:
+        (host / "log").rename(host / "log.1")
+        eventually(lambda: not (view / "log").exists())
+        os.write(fd, b"kept?")
+        os.ftruncate(fd, 4)
+        os.fchmod(fd, 0o600)
+    assert sh("cat log.1; stat -c %a log.1", host) == "kept600\n"
+
+
+def test_a_folder_entered_just_after_the_host_remade_it_stays_usable(sides):
+    host, view = sides
+    (host / "build").mkdir()
+    for _ in range(20):
+        (view / "build").stat()
+        (host / "noise").touch()
+        (host / "build").rmdir()
+        (host / "build").mkdir()
+        with opened(view / "build") as inside:
+            time.sleep(0.02)
+            assert os.listdir(inside) == []
+
+
+def test_changes_made_while_the_daemon_is_stopped_all_arrive(mount, root):
+    view = mount(write_tree(root, {"a/f": "a", "b/f": "b", "c/f": "c"}))
+    snapshot(view)
+    with stopped(daemon_pid(view)):
+        sh("mv a x; mv b a; mv x b; rm -r c; mkdir c; echo new >c/g; echo more >>a/f", root)
+    eventually(lambda: outcome(snapshot, view) == snapshot(root))
+    sh("echo later >>a/f; touch b/later c/later", root)
+    eventually(lambda: outcome(snapshot, view) == snapshot(root))

@@ -1,0 +1,64 @@
+"""Descriptors, watches and memory stay bounded."""
+
+import contextlib
+import os
+
+import pytest
+
+from tests.fs.calls import outcome
+from tests.fs.daemons import descriptors, memory_kib, serving, watches
+from tests.support import daemon_pid, eventually, sh, write_tree
+
+
+def test_five_thousand_files_are_listed_and_read_within_1024_descriptors(root, tmp_path):
+    write_tree(root, {f"{number}": "x" for number in range(5000)})
+    with serving(tmp_path, root, setup="ulimit -n 1024") as (daemon, view, _):
+        before = descriptors(daemon.pid)
+        assert sh("ulimit -n 1024; ls -l | grep -c ^-; cat * | wc -c", view) == "5000\n5000\n"
+        eventually(lambda: descriptors(daemon.pid) == before)
+
+
+def test_a_daemon_out_of_descriptors_says_so_and_recovers(root, tmp_path):
+    write_tree(root, {"d/f": "text", "d/g": "", "late/f": "late"})
+    with serving(tmp_path, root, setup="ulimit -n 64") as (_, view, _):
+        with contextlib.ExitStack() as files:
+            results = [outcome(lambda: files.enter_context(open(view / "d/f"))) for _ in range(64)]
+            assert results[-1] == "EMFILE"
+            assert outcome((view / "late/f").read_text) == "EMFILE"
+            (root / "d/g").write_text("changed")
+        eventually(lambda: outcome((view / "late/f").read_text) == "late")
+        assert sh("cat d/f d/g", view) == "textchanged"
+
+
+def test_churn_and_refusals_leave_nothing_behind(mount, root):
+    view = mount(write_tree(root, {".env": "", "ro": ""}), levels={"ro": "read_only"})
+    pid = daemon_pid(view)
+
+    def churn(numbers):
+        for number in numbers:
+            folder = write_tree(view / f"d{number}", {"f": "text"})
+            (folder / "f").rename(folder / "g")
+            assert os.listdir(folder) == ["g"]
+            assert outcome(os.open, view / "ro", os.O_RDWR) == "EACCES"
+            assert outcome(os.open, view / ".env", os.O_RDONLY) == "ENOENT"
+            (folder / "g").unlink()
+            folder.rmdir()
+
+    held = (descriptors(pid), watches(pid))
+    churn(range(300))
+    warm = memory_kib(pid)
+    churn(range(300, 1800))
+    eventually(lambda: descriptors(pid) <= held[0] + 1)  # the audit log
+    eventually(lambda: watches(pid) == held[1])
+    assert memory_kib(pid) - warm < 1024  # keeping these nodes would take twice that
+
+
+@pytest.mark.root
+def test_what_the_kernel_forgets_is_released_and_found_again(mount, root):
+    view = mount(write_tree(root, {f"d{number}/e/f": "x" for number in range(100)}))
+    pid = daemon_pid(view)
+    for _ in range(2):
+        assert sh("cat */e/f", view) == "x" * 100
+        assert watches(pid) == 201
+        sh(f"mount -i -o remount {view}", "/")  # empties this mount's name cache
+        eventually(lambda: watches(pid) == 1)
