@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -52,12 +51,14 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def _table(summary: dict[str, Any], plain: bool) -> Table:
-    table = Table(box=None if plain else box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=None, pad_edge=False)
     table.add_column(no_wrap=True)
     table.add_column(no_wrap=True, style="dim")
     for heading in (*summary["columns"], *summary["ratios"]):
         style = "cyan" if heading in summary["ratios"] else None
-        table.add_column(heading, justify="right", overflow="fold", style=style)
+        # Stacked, the headings fit in 80 columns.
+        text = heading if plain else heading.replace(" / ", " /\n").replace("-", "-\n")
+        table.add_column(text, justify="right", overflow="fold", style=style)
 
     def add_row(name: str, unit: str, medians: dict[str, float], ratios: dict[str, float]) -> None:
         figures = [_figure(medians[c]) if c in medians else "" for c in summary["columns"]]
@@ -67,8 +68,8 @@ def _table(summary: dict[str, Any], plain: bool) -> Table:
     for row in summary["rows"]:
         add_row(row["name"], row["unit"], row["medians"], row["ratios"])
     if summary["geometric_means"]:
-        table.add_section()
         add_row("geo. mean", "", {}, summary["geometric_means"])
+        table.rows[-1].style = "bold"
     return table
 
 

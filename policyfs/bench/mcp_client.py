@@ -84,6 +84,8 @@ def http_session(port: int, own_headers: Mapping[str, str]) -> Iterator[Session]
     }
 
     def exchange(message: bytes, _answered: bool) -> bytes:
+        if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()  # the server has dropped it as idle; the request opens another
         try:
             connection.request("POST", "/mcp", message, headers)
             response = connection.getresponse()

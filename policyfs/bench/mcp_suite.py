@@ -131,7 +131,9 @@ def _without_level(name: str) -> str:
 
 def _grep(session: Session, tree: Tree) -> Samples:
     def once() -> float:
-        ms, text = session.call("grep_files", path=str(tree.root), pattern=NEEDLE)
+        ms, text = session.call(
+            "grep_files", path=str(tree.root), pattern=NEEDLE, excludePatterns=[EXTRAS]
+        )
         found = [line.removeprefix(f"{tree.root}/").partition(":")[0] for line in text.splitlines()]
         expect_lines("the result", found, tree.with_needle)
         return ms
