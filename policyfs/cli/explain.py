@@ -11,6 +11,11 @@ EXAMPLES = """\
   policyfs explain -c policyfs.json config/prod.yml
   policyfs explain --rego team.rego ~/app/notes.md --to ~/app/docs/notes.md ~/app"""
 
+_MOOT = {
+    "file": ("readdir", "readlink", "mkdir", "symlink"),
+    "folder": ("readlink", "readFile", "appendFile", "copyFile", "symlink"),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -19,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--to",
         metavar="PATH",
-        help="the destination of rename, copyFile and symlink (default: a new name beside PATH)",
+        help="the destination of rename, copyFile and symlink (default: a new name near PATH)",
     )
     add("--json", action="store_true", help="print JSON")
     add_policy_arguments(parser)
@@ -83,6 +88,8 @@ def _show(report: dict[str, Any]) -> None:
         what = each["operation"] + (" (recursive)" if each["recursive"] else "")
         if each["destination"]:
             what += f" to {nearby(each['destination'])}"
-        verdicts.append([(what, ""), coloured(each["verdict"]), (each["reason"] or "", "dim")])
+        moot = each["operation"] in _MOOT.get(report["type"], ())
+        note = each["reason"] or (f"but not for a {report['type']}" if moot else "")
+        verdicts.append([(what, "dim" if moot else ""), coloured(each["verdict"]), (note, "dim")])
     title = [(report["path"], "bold"), (f" ({report['type'] or 'does not exist'})", "dim")]
     show([title, *columns(facts), [], *columns(verdicts)])

@@ -35,16 +35,16 @@ def kind_name(mode: int) -> str:
 
 
 def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
-    """Both paths are absolute. The destination defaults to a new name in the same folder."""
+    """Both paths are absolute."""
     place = links.follow(gate.atlas, None, path, last=False).place
     inside = gate.atlas.roots.contain(place.path)
     found = gate.atlas.disk.stat(place.path) if inside else None
     place = gate.refined(place, found)
     kind = kind_name(found.st_mode) if found else None
-    beside = os.path.join(os.path.dirname(place.path), f"new-{place.name[-60:]}")
+    destination = destination or _new_name_near(gate, place)
 
     requests = [
-        exact.Request(name, path, destination or beside if name in _WITH_DESTINATION else None)
+        exact.Request(name, path, destination if name in _WITH_DESTINATION else None)
         for name in _OPERATIONS.split()
     ]
     if kind == "folder":
@@ -60,6 +60,16 @@ def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
         verdict, reason = (refusal.verdict, refusal.reason) if refusal else (Verdict.ALLOW, None)
         answers.append(Answer(request, verdict, reason))
     return Explanation(place.path, kind, place if inside else None, _origin(place), answers)
+
+
+def _new_name_near(gate: Gate, place: Place) -> str:
+    """In the nearest folder that can take it, so that a denial is about `place` itself."""
+    folder = place
+    while folder.parent and gate.atlas.roots.contain(folder.parent.path):
+        folder = folder.parent
+        if folder.level is NORMAL:
+            break
+    return os.path.join(folder.path, f"new-{place.name[-60:]}")
 
 
 def _origin(place: Place) -> str | None:

@@ -88,6 +88,13 @@ def test_names_secrets_that_only_git_history_still_holds(root, git):
     assert "\n  lib/deploy/old.pem\n" in text.partition("git history")[2]
 
 
+def test_a_repository_that_cannot_be_inspected_is_named_and_the_rest_is_drawn(root):
+    commit_all(write_tree(root, {"a": ""}))
+    (root / ".git/index").write_text("damaged")
+    found = report("check", "--git", "visible", root)
+    assert found["files"]["normal"] and "cannot be inspected" in found["notices"][0]
+
+
 def test_shows_what_the_chain_denies(root, tmp_path):
     write_tree(root, {"docs/a.md": "", "src/a.py": "", "src/b.lock": ""})
     rego = write_rego(

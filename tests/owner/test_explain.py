@@ -13,7 +13,8 @@ def test_gives_the_level_the_rule_and_the_ancestor(root, tmp_path):
     assert (found["level"], found["rule"]) == ("read_only", "rule 2: vendor")
     assert found["inherited_from"] == f"{root}/vendor"
     allowed = {name for name, verdict in verdicts(found).items() if verdict == "allow"}
-    assert allowed == {"stat", "readdir", "readlink", "readFile"} and len(verdicts(found)) == 11
+    assert allowed == {"stat", "readdir", "readlink", "readFile", "copyFile"}
+    assert len(verdicts(found)) == 11
     assert report("explain", "-c", levels, "vendor", cwd=root)["inherited_from"] is None
     text = output("explain", "-c", levels, "vendor/lib/a.js", cwd=root)
     assert f"inherited from  {root}/vendor\n" in text and "read_only (rule 2: vendor)" in text
