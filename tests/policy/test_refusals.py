@@ -67,6 +67,21 @@ def refusal(root, tmp_path):
     return load
 
 
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"rego": [""]},
+        {"level_file": ""},
+        {"policies_json": ""},
+        {"policies_json": '{"filesystem": {"policies": [{"url": "file://"}]}}'},
+    ],
+)
+def test_an_empty_policy_path_is_refused(root, monkeypatch, option):
+    monkeypatch.chdir(write_tree(root, {"planted.rego": HEAD + "allow := true"}))
+    with pytest.raises(PolicyError, match="empty"):
+        Policy(Options(roots=[str(root)], **option))
+
+
 def second_rule(**changes):
     good = {"pattern": "a", "level": "hidden"}
     return json.dumps({"version": 1, "rules": [good, good | changes]})

@@ -97,7 +97,7 @@ def test_a_folder_of_modules_is_one_policy(mount, root, tmp_path):
         "main.rego": """package mcp.filesystem
             import data.lib.paths as p
             allow if p.is_open(input.path)""",
-        "lib.rego": 'package lib.paths\nis_open(path) if endswith(path, "/open")',
+        "lib/paths.rego": 'package lib.paths\nis_open(path) if endswith(path, "/open")',
         "README.md": "not Rego",
     }
     write_tree(root, {"open": "x", "closed": "x"})
