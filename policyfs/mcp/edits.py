@@ -1,0 +1,88 @@
+"""Replacing pieces of a text. All that lies outside a piece stays as it was, byte for byte."""
+
+from policyfs.mcp.errors import ToolError
+
+_BOM = "\ufeff"
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+class Draft:
+    def __init__(self, text: str) -> None:
+        self._bom = _BOM if text.startswith(_BOM) else ""
+        self._body = text.removeprefix(_BOM)
+        # For each line, its number in the original text; None once an edit has touched it.
+        self.origins: list[int | None] = list(range(text.count("\n") + 1))
+
+    @property
+    def text(self) -> str:
+        return self._bom + self._body
+
+    def replace(self, old_text: str, new_text: str) -> None:
+        plain, old, new = with_lf(self._body), with_lf(old_text), with_lf(new_text)
+        if self._bom and old.startswith(_BOM):
+            old, new = old[1:], new.removeprefix(_BOM)
+        start = _only_place(plain, old, old_text)
+        if start is not None:
+            self._splice(plain, start, start + len(old), new)
+        elif loose := _loose_match(plain, old, new, old_text):
+            self._splice(plain, *loose)
+        else:
+            raise ToolError(f"Could not find exact match for edit:\n{old_text}")
+
+    def _splice(self, plain: str, start: int, end: int, new: str) -> None:
+        """`start` and `end` count in `plain`, the text without the CR of each CRLF."""
+        lines = self._body.split("\n")
+
+        def locate(offset: int) -> tuple[int, int]:
+            line, column = plain.count("\n", 0, offset), offset - plain.rfind("\n", 0, offset) - 1
+            return line, sum(map(len, lines[:line])) + line + column
+
+        (first, start), (last, end) = locate(start), locate(end)
+        self.origins[first : last + 1] = [None] * (new.count("\n") + 1)
+        if len(lines) > 1 and lines[min(first, len(lines) - 2)].endswith("\r"):
+            new = new.replace("\n", "\r\n")
+        self._body = self._body[:start] + new + self._body[end:]
+
+
+def _only_place(text: str, piece: str, old_text: str) -> int | None:
+    start = text.find(piece)
+    if start >= 0 and text.find(piece, start + 1) >= 0:
+        advice = "Add neighbouring lines to oldText until it is unique"
+        raise ToolError(f"Found more than one match for edit. {advice}:\n{old_text}")
+    return None if start < 0 else start
+
+
+def _loose_match(plain: str, old: str, new: str, old_text: str) -> tuple[int, int, str] | None:
+    """Whole lines that differ only in the space around them, and `new` indented to suit."""
+    if not old.strip():
+        return None
+    lines, wanted = plain.split("\n"), old.removesuffix("\n").split("\n")
+    bare = _stripped(lines)
+    at = _only_place(bare, _stripped(wanted), old_text)
+    if at is None:
+        return None
+    first = bare.count("\n", 0, at)
+    found = lines[first : first + len(wanted)]
+    indents: dict[str, str] = {}
+    for written, real in zip(wanted, found, strict=True):
+        if real.strip() and indents.setdefault(_indent(written), _indent(real)) != _indent(real):
+            return None  # the nesting differs, and a guess could change what the code means
+    start = sum(map(len, lines[:first])) + first
+    end = min(start + len("\n".join(found)) + old.endswith("\n"), len(plain))
+    return start, end, "\n".join(_reindented(line, indents) for line in new.split("\n"))
+
+
+def _stripped(lines: list[str]) -> str:
+    return "\n" + "\n".join(map(str.strip, lines)) + "\n"
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _reindented(line: str, indents: dict[str, str]) -> str:
+    known = max(filter(line.startswith, indents), key=len, default=None)
+    return line if known is None or not line.strip() else indents[known] + line[len(known) :]

@@ -1,0 +1,92 @@
+"""Listing folders by descriptor. A walk follows no symlink, and the mount judges each folder."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from operator import attrgetter
+
+from policyfs.mcp import limits
+from policyfs.mcp.errors import Truncated, daemon_is_gone
+from policyfs.mcp.workspace import Workspace
+
+NORMAL, PROTECTED = "normal", "protected"
+Entry = os.DirEntry[str]
+
+_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_BATCH = 1000
+_NAME = attrgetter("name")
+
+
+def mark(level: str) -> str:
+    return "" if level == NORMAL else f" [{level}]"
+
+
+def too_many_entries() -> Truncated:
+    return Truncated(f"more than {limits.RESULT_ENTRIES} entries; ask for less at once")
+
+
+class Folder:
+    def __init__(self, space: Workspace, fd: int, path: str, level: str, depth: int) -> None:
+        self._space = space
+        self._level = level
+        self.fd = fd
+        self.prefix = path.rstrip("/") + "/"
+        self.depth = depth
+
+    def __enter__(self) -> "Folder":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.fd)
+
+    def unsorted(self) -> Iterator[list[Entry]]:
+        with os.scandir(self.fd) as scan:
+            while batch := list(islice(scan, _BATCH)):
+                self._space.call.advance_in_time(len(batch))
+                yield batch
+
+    def entries(self) -> list[Entry]:
+        return sorted([entry for batch in self.unsorted() for entry in batch], key=_NAME)
+
+    def level(self, entry: Entry) -> str:
+        """The mount shows restricted entries without write bits, so most need no question."""
+        try:
+            mode = entry.stat(follow_symlinks=False).st_mode
+            if mode & 0o222:
+                return NORMAL
+            if mode & 0o777 and self._level != NORMAL:
+                return self._level
+            return self._space.level(self.prefix + entry.name)
+        except OSError as error:
+            if daemon_is_gone(error):
+                raise
+            return NORMAL  # it has just gone, or the chain allows nothing on it
+
+    def enter(self, entry: Entry, level: str = NORMAL) -> "Folder":
+        if self.depth >= limits.DEPTH:
+            raise Truncated(f"folders are nested more than {limits.DEPTH} deep")
+        fd = os.open(entry.name, _FLAGS, dir_fd=self.fd)
+        return Folder(self._space, fd, self.prefix + entry.name, level, self.depth + 1)
+
+    def enter_if_listable(self, entry: Entry, level: str) -> "Folder | None":
+        try:
+            return None if level == PROTECTED else self.enter(entry, level)
+        except OSError as error:
+            if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError):
+                return None
+            raise
+
+
+@contextmanager
+def open_folder(space: Workspace, real_path: str, level: str = NORMAL) -> Iterator[Folder]:
+    with space.open(real_path, os.O_RDONLY | os.O_DIRECTORY) as fd:
+        yield Folder(space, fd, real_path, level, 0)
+
+
+@contextmanager
+def asked_folder(space: Workspace, given: str) -> Iterator[Folder]:
+    with space.attempt("scandir", given) as (path,):
+        allowed = space.ask("readdir", path)
+        with open_folder(space, allowed.path, allowed.level) as folder:
+            yield folder

@@ -1,0 +1,79 @@
+import contextlib
+import functools
+import json
+import os
+import pathlib
+import subprocess
+import time
+from importlib import metadata
+
+import policyfs
+from policyfs.mcp.errors import shown
+from policyfs.mcp.registry import READS, STRING, Json, Result, object_of, text_block, tool
+from policyfs.mcp.workspace import Workspace
+
+_BOOLEAN: Json = {"type": "boolean"}
+_STRINGS: Json = {"type": "array", "items": STRING}
+
+
+@tool(
+    "List Allowed Directories",
+    READS,
+    object_of(
+        content=STRING,
+        paths=_STRINGS,
+        version=STRING,
+        commit=STRING,
+        build_date=STRING,
+        profile={"type": "string", "enum": ["full", "readonly"]},
+        roots_mode={"type": "string", "enum": ["replace", "union", "ignore"]},
+        readonly=_BOOLEAN,
+        tool_count={"type": "integer"},
+    ),
+)
+def list_allowed_directories(space: Workspace) -> Result:
+    """Return the directories that the other tools can reach, and this server's version. Relative
+    paths start at the first directory."""
+    paths, server = [shown(root) for root in space.roots], space.call.server
+    build = {"version": policyfs.__version__, "commit": _commit(), "build_date": _build_date()}
+    facts = [f"{name}: {value}" for name, value in build.items()]
+    text = "\n".join(["Allowed directories:", *paths, "", *facts])
+    profile = "readonly" if server.readonly else "full"
+    structured = {"content": text, "paths": paths, **build, "profile": profile, **server._asdict()}
+    return Result([text_block(text)], structured)
+
+
+@functools.cache
+def _commit() -> str:
+    """Known for a checkout and for an install from a git URL."""
+    source = pathlib.Path(policyfs.__file__).parent.parent
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = ["git", f"--git-dir={source / '.git'}", "rev-parse", "HEAD"]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+    with contextlib.suppress(metadata.PackageNotFoundError, KeyError):
+        origin = json.loads(metadata.distribution("policyfs").read_text("direct_url.json") or "{}")
+        return str(origin["vcs_info"]["commit_id"])
+    return "unknown"
+
+
+def _build_date() -> str:
+    """Python has no build step, so this is when the package's files were written."""
+    return time.strftime("%Y-%m-%d", time.gmtime(os.stat(policyfs.__file__).st_mtime))
+
+
+@tool(
+    "Security Policy",
+    READS,
+    object_of(enabled=_BOOLEAN, levels=_STRINGS, precedence=STRING, agent_can_modify=_BOOLEAN),
+)
+def security_policy(space: Workspace) -> Result:
+    """Say whether a security policy applies, and which levels a path can have: normal, read_only
+    (no changes), protected (listed, but no access) and hidden. Only the owner can see or change the
+    rules, so do not retry or work round a denial."""
+    facts = {
+        "enabled": space.mount.info["enabled"],
+        "levels": ["normal", "read_only", "protected", "hidden"],
+        "precedence": "most_restrictive",
+        "agent_can_modify": False,
+    }
+    return Result([text_block(json.dumps(facts, indent=2))], facts)

@@ -1,0 +1,152 @@
+"""The tools' only way to files: ask the mount, then open the path that it resolved.
+
+Every open starts at the mount's descriptor and follows no symlink, so it can neither leave the
+mount nor land on the bare folder under it.
+"""
+
+import ctypes
+import errno
+import os
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from policyfs.client import Allowed, Mount, Refused
+from policyfs.mcp import limits
+from policyfs.mcp.call import Call
+from policyfs.mcp.errors import ToolError, describe, is_invisible, shown
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_OPENAT2, _NO_SYMLINKS_AND_BENEATH, _RENAME_NOREPLACE = 437, 0x0C, 1
+_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
+
+
+def is_within(path: str, folders: Sequence[str]) -> bool:
+    return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def open_in(mount: Mount, real_path: str, flags: int, mode: int = 0) -> int:
+    relative = mount.relative(real_path)
+    if relative is None:
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    # Opening a FIFO would wait for its other end. openat2 takes no such flag beside O_PATH.
+    flags |= os.O_CLOEXEC | (0 if flags & os.O_PATH else os.O_NONBLOCK)
+    how = struct.pack("3Q", flags, mode, _NO_SYMLINKS_AND_BENEATH)
+    size = ctypes.c_size_t(len(how))
+    return _checked(_libc.syscall(_OPENAT2, mount.fd, os.fsencode(relative), how, size))
+
+
+def host_path(mount: Mount, path: str) -> str:
+    """The host's name for a path, which may be written as one under the mountpoint."""
+    if is_within(path, [mount.mountpoint]):
+        for root in mount.roots:
+            if is_within(path, [seen_at := os.path.join(mount.mountpoint, root.name)]):
+                return os.path.normpath(os.path.join(root.path, os.path.relpath(path, seen_at)))
+    return path
+
+
+class Workspace:
+    """A mount as one call sees it. `roots` are the mount's, or folders inside them."""
+
+    def __init__(self, mount: Mount, roots: Sequence[str], call: Call) -> None:
+        self.mount = mount
+        self.roots = roots
+        self.call = call
+
+    def absolute(self, given: str) -> str:
+        if len(given) > limits.PATH_CHARACTERS:
+            raise ToolError(f"Invalid path: longer than {limits.PATH_CHARACTERS} characters")
+        if not given.isprintable() and any(map(is_invisible, given)):
+            fault = "it holds a control, bidi or zero-width character"
+            raise ToolError(f"Invalid path: {fault}: {shown(given)}")
+        if _WINDOWS_DRIVE.match(given):
+            raise ToolError(f"Access denied - Windows-style path received on a POSIX host: {given}")
+        if given == "~" or given.startswith("~/"):
+            given = os.path.expanduser(given)
+        path = os.path.normpath("/" + os.path.join(self.roots[0], given).lstrip("/"))
+        return host_path(self.mount, path)
+
+    @contextmanager
+    def attempt(self, action: str, *given: str) -> Iterator[tuple[str, ...]]:
+        """Gives the paths in absolute form, and words any failure in terms of them."""
+        paths = tuple(map(self.absolute, given))
+        try:
+            yield paths
+        except OSError as error:
+            if isinstance(error, Refused) and error.cause == "outside":
+                raise ToolError(self._outside(paths)) from None
+            raise ToolError(describe(error, action, paths)) from None
+
+    def _outside(self, paths: tuple[str, ...]) -> str:
+        written_outside = [path for path in paths if not is_within(path, self.roots)]
+        what = "path" if written_outside else "symlink target"
+        subject = written_outside[0] if written_outside else " -> ".join(paths)
+        allowed = shown(", ".join(self.roots))
+        return f"Access denied - {what} outside allowed directories: {subject} not in {allowed}"
+
+    def ask(
+        self,
+        operation: str,
+        path: str,
+        destination: str | None = None,
+        *,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> Allowed:
+        allowed = self.mount.ask(
+            operation, path, destination, recursive=recursive, encoding=encoding
+        )
+        self.require_inside(operation, allowed.path)
+        if allowed.destination:
+            self.require_inside(operation, allowed.destination)
+        if operation in ("rm", "rename") and any(is_within(r, [allowed.path]) for r in self.roots):
+            raise Refused(errno.EACCES, "root", operation)
+        return allowed
+
+    def require_inside(self, operation: str, real_path: str) -> None:
+        if not is_within(real_path, self.roots):
+            raise Refused(errno.EACCES, "outside", operation)
+
+    @property
+    def narrowed(self) -> bool:
+        return list(self.roots) != [root.path for root in self.mount.roots]
+
+    @contextmanager
+    def open(self, real_path: str, flags: int, mode: int = 0) -> Iterator[int]:
+        fd = open_in(self.mount, real_path, flags, mode)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
+
+    @contextmanager
+    def parent(self, real_path: str) -> Iterator[tuple[int, str]]:
+        """The folder's descriptor, and the name in it."""
+        folder, name = os.path.split(real_path)
+        with self.open(folder, os.O_PATH | os.O_DIRECTORY) as fd:
+            yield fd, name
+
+    def lstat(self, real_path: str) -> os.stat_result:
+        with self.open(real_path, os.O_PATH | os.O_NOFOLLOW) as fd:
+            return os.fstat(fd)
+
+    def level(self, real_path: str) -> str:
+        return self.mount.level(self.mount.relative(real_path) or ".")
+
+    def move_to_free_name(self, source: str, destination: str) -> None:
+        with self.parent(source) as (old_at, old), self.parent(destination) as (new_at, new):
+            names = (old_at, os.fsencode(old), new_at, os.fsencode(new))
+            try:
+                _checked(_libc.renameat2(*names, _RENAME_NOREPLACE))
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                # NFS and WSL's drives lack the flag. The kernel has just seen the name free.
+                os.rename(old, new, src_dir_fd=old_at, dst_dir_fd=new_at)
