@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.live import Live
 from rich.segment import Segment, Segments
+from rich.spinner import Spinner
 from rich.style import Style
 
 from policyfs.cli.terminal import printable
@@ -85,20 +87,22 @@ def nearby(path: str) -> str:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[int], None]]:
-    """Counts entries on the terminal, once the work has taken long enough to wonder."""
-    status = Console(stderr=True).status("") if sys.stderr.isatty() else None
+def progress() -> Iterator[Callable[[str], None]]:
+    """A passing line on the terminal, once the work has taken long enough to wonder."""
+    spinner, on_terminal = Spinner("dots"), sys.stderr.isatty()
+    # No thread redraws it, since the caller may fork.
+    live = Live(spinner, console=Console(stderr=True), auto_refresh=False, transient=True)
     due = time.monotonic() + _PATIENCE_SECONDS
 
-    def report(count: int) -> None:
+    def report(text: str) -> None:
         nonlocal due
-        if status and time.monotonic() > due:
+        if on_terminal and time.monotonic() > due:
             due = time.monotonic() + 0.1
-            status.update(f"{count:,} files and folders so far")
-            status.start()
+            spinner.update(text=text)
+            live.start()
+            live.refresh()
 
     try:
         yield report
     finally:
-        if status:
-            status.stop()
+        live.stop()

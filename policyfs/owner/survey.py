@@ -1,23 +1,19 @@
 """Walks the roots and notes what the gate says of every entry, hidden ones included."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from stat import S_IFDIR, S_IFLNK, S_IFMT
+from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
 from typing import TypeVar
 
 from policyfs.fs.assemble import Guarded
+from policyfs.owner.refusals import Refusals, refusals, refusals_of_files
 from policyfs.policy.atlas import Place
-from policyfs.policy.decision import Denied
-from policyfs.policy.gate import Gate
 from policyfs.policy.levels import PROTECTED, Level, PolicyError, Rule
 from policyfs.policy.matcher import State
 from policyfs.policy.roots import is_within
 
 T = TypeVar("T")
-# Each use that is refused although the level allows it, and the reason.
-Refusals = tuple[tuple[str, str], ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -59,19 +55,20 @@ class Survey:
     unreadable: dict[str, str] = field(default_factory=dict)  # by folder: why
 
 
-def survey(guarded: Guarded, progress: Callable[[int], None] = lambda _: None) -> Survey:
-    """`progress` is told how many entries have been met so far."""
+def survey(guarded: Guarded, progress: Callable[[str], None] = lambda _: None) -> Survey:
+    """`progress` is told often how far the work is."""
     return _Walk(guarded, progress).run()
 
 
 class _Walk:
-    def __init__(self, guarded: Guarded, progress: Callable[[int], None]) -> None:
+    def __init__(self, guarded: Guarded, progress: Callable[[str], None]) -> None:
         self._gate, self._store, self._off_limits = guarded
         self._atlas = self._gate.atlas
         self._chain = self._gate.policy.chain
         self._progress = progress
         self._found = Survey()
         self._states: set[State] = set()
+        self._plain_files: list[Entry] = []  # the bulk of the chain's work, left for all cores
 
     def run(self) -> Survey:
         found, paths = self._found, self._atlas.roots.paths
@@ -83,6 +80,7 @@ class _Walk:
         pending = list(found.roots)
         while pending:
             pending += self._open(pending.pop())
+        self._judge_plain_files()
         for entry in reversed(found.entries):
             if above := entry.parent:
                 above.files += entry.files if entry.is_folder else 1
@@ -92,8 +90,18 @@ class _Walk:
         found.unmatched = [rule for rule in rules if rule not in matched]
         return found
 
+    def _judge_plain_files(self) -> None:
+        answers = refusals_of_files(self._gate, [entry.place for entry in self._plain_files])
+        for done, (entry, refused) in enumerate(zip(self._plain_files, answers, strict=True)):
+            entry.refusals = refused
+            self._progress(f"{done:,} of {len(self._plain_files):,} files judged")
+
+    def _report_count(self) -> None:
+        count = self._found.files.total() + self._found.folders.total()
+        self._progress(f"{count:,} files and folders so far")
+
     def _root(self, path: str) -> Entry:
-        root = self._add(self._atlas.locate(path), S_IFDIR, None)
+        root = self._add(self._atlas.locate(path), S_IFDIR, 1, None)
         above = root.place.parent
         while above:  # a pattern without a separator can match above the root
             self._states.add(above.state)
@@ -108,21 +116,25 @@ class _Walk:
         folder.children = []
         for name, found in self._listed(self._store.entries, folder.place):
             named = self._atlas.child(folder.place, name)
-            entry = self._add(self._gate.refined(named, found), S_IFMT(found.st_mode), folder)
-            entry.is_alias = entry.place is not named
+            place = self._gate.refined(named, found)
+            entry = self._add(place, S_IFMT(found.st_mode), found.st_nlink, folder)
+            entry.is_alias = place is not named
             folder.children.append(entry)
         return [entry for entry in folder.children if entry.kind == S_IFDIR]
 
-    def _add(self, place: Place, kind: int, parent: Entry | None) -> Entry:
+    def _add(self, place: Place, kind: int, links: int, parent: Entry | None) -> Entry:
         entry, found = Entry(place, kind, parent), self._found
         if kind == S_IFLNK:
             entry.link_text = self._store.link_text(place.path)
         if (self._chain or kind == S_IFLNK) and place.level < PROTECTED:
-            entry.refusals = tuple(_refusals(self._gate, entry))
+            if kind == S_IFREG and self._chain and self._chain.stable and links == 1:
+                self._plain_files.append(entry)
+            else:
+                entry.refusals = refusals(self._gate, place, kind == S_IFDIR, entry.link_text)
         self._count(place, kind == S_IFDIR)
         found.entries.append(entry)
         if not len(found.entries) % 64:
-            self._progress(found.files.total() + found.folders.total())
+            self._report_count()
         return entry
 
     def _count(self, place: Place, is_folder: bool) -> None:
@@ -141,7 +153,7 @@ class _Walk:
                     pending.append(place)
                 else:
                     files += 1
-            self._progress(self._found.files.total() + self._found.folders.total())
+            self._report_count()
         return files
 
     def _listed(self, read: Callable[[str], Iterable[T]], folder: Place) -> list[T]:
@@ -152,29 +164,3 @@ class _Walk:
         except OSError as error:
             self._found.unreadable[folder.path] = str(error.strerror)
             return []
-
-
-def _refusals(gate: Gate, entry: Entry) -> Iterator[tuple[str, str]]:
-    for use, attempt in (("read", _read), ("write", _write), ("delete", _delete)):
-        try:
-            attempt(gate, entry)
-        except Denied as denied:
-            if denied.decision.cause in ("chain", "outside"):
-                yield use, denied.decision.reason
-
-
-def _read(gate: Gate, entry: Entry) -> None:
-    if entry.is_folder:
-        gate.list(entry.place)
-    elif entry.link_text is not None:
-        gate.read_link(entry.place, entry.link_text)
-    else:
-        gate.open(entry.place, os.O_RDONLY)
-
-
-def _write(gate: Gate, entry: Entry) -> None:
-    gate.change(entry.place)
-
-
-def _delete(gate: Gate, entry: Entry) -> None:
-    gate.remove(entry.place)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from policyfs.owner.refusals import BATCH
 from tests.owner.helpers import HOSTILE_NAMES, commit_all, on_terminal, output, report
 from tests.plain_user import as_plain_user
 from tests.support import POLICYFS, policyfs, sh, snapshot, write_levels, write_rego, write_tree
@@ -108,6 +109,15 @@ def test_shows_what_the_chain_denies(root, tmp_path):
     assert report("check", "--rego", rego, root)["refused"] == {"write": 1, "delete": 1}
 
 
+def test_each_file_keeps_its_own_verdict_when_several_cores_judge(root, tmp_path):
+    names = [f"f{n}" for n in range(2 * BATCH + 7)]
+    write_tree(root, dict.fromkeys(names, ""))
+    rego = write_rego(tmp_path / "p.rego", 'allow if not endswith(input.path, "7")')
+    entries = report("check", "--rego", rego, root)["entries"]
+    refused = {each["path"] for each in entries if each["refused"]}
+    assert refused == {f"{root}/{name}" for name in names if name.endswith("7")}
+
+
 def test_a_chain_that_cannot_answer_exits_2(root):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -183,5 +193,5 @@ def test_a_long_walk_shows_progress_only_on_a_terminal(root, tmp_path):
     slow = write_rego(
         tmp_path / "slow.rego", "allow if count([n | some n in numbers.range(1, 3000)])"
     )
-    assert "files and folders so far" in on_terminal("check", "--rego", slow, root)
+    assert " of 300 files judged" in on_terminal("check", "--rego", slow, root)
     assert policyfs("check", "--rego", slow, root).stderr == ""
