@@ -17,6 +17,7 @@ from tests.support import REPO, is_mounted, run, sh, write_tree
 
 UV = Path(sys.executable).with_name("uv")
 OFFLINE = ["--no-index", "--find-links", REPO / ".tools/wheels"]
+SLOW_GUEST_SECONDS = 600
 BUILD_TIME = datetime.datetime(2001, 2, 3, tzinfo=datetime.UTC)
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, policyfs
@@ -27,7 +28,7 @@ for module in pkgutil.walk_packages(policyfs.__path__, "policyfs."):
 
 
 def succeed(*command):
-    done = run(*command, cwd="/")
+    done = run(*command, cwd="/", timeout=SLOW_GUEST_SECONDS)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -91,6 +92,7 @@ def call_tools(command, calls):
         ]
 
 
+@pytest.mark.timeout(SLOW_GUEST_SECONDS)
 @pytest.mark.parametrize("install", [pip, uv_tool])
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_mounts_and_serves_mcp(

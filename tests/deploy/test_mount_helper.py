@@ -83,8 +83,9 @@ def test_options_may_repeat_and_hold_commas_spaces_and_shell_syntax(machine, tmp
         ("-s -o confg=levels.json", "confg"),
         ("-o file=levels.json", "--file"),
         ("-o config=absent.json", "absent.json"),
-        ("-o config=levels.json,config=levels.json", "only once"),
+        ("-o config=absent.json,config=levels.json", "only once"),
         ("-o readonly=no", "readonly"),
+        ("""-o 'ro,config="levels.json'""", "unclosed quote"),
         ("-o noexec", "noexec"),
         ("-o user", "put `exec` after"),
         ("-o remount", "policy is fixed"),
@@ -94,6 +95,22 @@ def test_a_bad_option_mounts_nothing(machine, arguments, cause):
     done = machine(f"mount -t fuse.policyfs {arguments} root view || echo $?; ls -A view")
     assert done.stdout == "32\n"
     assert cause in done.stderr
+
+
+@pytest.mark.root
+def test_an_unclosed_quote_in_fstab_stops_only_its_own_line(machine, tmp_path):
+    (tmp_path / "other view").mkdir()
+    fstab = (
+        f'{tmp_path}/root {tmp_path}/other\\040view/ fuse.policyfs ro,config="/a.json 0 0\n'
+        f"{tmp_path}/root {tmp_path}/view fuse.policyfs config={tmp_path}/levels.json 0 0\n"
+    )
+    write_tree(tmp_path / "etc", {"fstab": fstab})
+    done = machine("""
+        mount -t overlay -o lowerdir=etc:/etc overlay /etc
+        mount -a || true; ls -A "other view"; ls -A view
+    """)
+    assert done.stdout == "a.txt\n", done.stderr
+    assert "unclosed quote" in done.stderr
 
 
 @pytest.mark.root
