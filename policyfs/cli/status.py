@@ -1,5 +1,6 @@
 import argparse
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from policyfs.cli.terminal import printable
@@ -16,7 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = [_describe(entry.mountpoint) for entry in mounts.list_mounts()]
+    mountpoints = [entry.mountpoint for entry in mounts.list_mounts()]
+    pool = ThreadPoolExecutor(len(mountpoints) + 1)
+    asked = {path: pool.submit(_describe, path) for path in mountpoints}
+    wait(asked.values(), timeout=_PATIENCE_SECONDS)
+    found = [
+        {"mountpoint": path, **(answer.result() if answer.done() else {"state": "stuck"})}
+        for path, answer in asked.items()
+    ]
     if arguments.json:
         print(json.dumps(found, indent=2))
         return 0
@@ -32,13 +40,17 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-_ADVICE = {"dead": "(its daemon has died: mount it again or unmount it)", "closed": "(not yours)"}
+_ADVICE = {
+    "dead": "(its daemon has died: mount it again or unmount it)",
+    "closed": "(not yours)",
+    "stuck": "(its daemon does not answer)",
+}
+_PATIENCE_SECONDS = 2
 
 
 def _describe(mountpoint: str) -> dict[str, Any]:
     try:
         with Mount(mountpoint) as mount:
-            live = {"state": "live", **mount.info, "roots": [root.path for root in mount.roots]}
+            return {"state": "live", **mount.info, "roots": [root.path for root in mount.roots]}
     except MountError:
-        live = {"state": "dead" if mounts.is_dead(mountpoint) else "closed"}
-    return {"mountpoint": mountpoint, **live}
+        return {"state": "dead" if mounts.is_dead(mountpoint) else "closed"}

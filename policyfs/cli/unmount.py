@@ -1,5 +1,4 @@
 import argparse
-import os
 
 from policyfs.cli.terminal import tell
 from policyfs.fs import mounts
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    mountpoint = os.path.realpath(arguments.mountpoint)
+    mountpoint = mounts.locate(arguments.mountpoint)
     if mounts.find_mount(mountpoint) is None:
         raise PolicyError(f"{mountpoint} is not a policyfs mountpoint")
     try:

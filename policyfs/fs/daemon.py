@@ -54,12 +54,13 @@ class Daemon:
                     f"cannot mount on {self.mountpoint}: {complaints()} (try `policyfs doctor`)"
                 ) from None
         self._entry = mounts.find_mount(self.mountpoint)
+        self.guarded.store.own_mounts.refresh()
 
     def serve(self, until: Callable[[], Awaitable[object]] = trio.sleep_forever) -> None:
         """Returns when the mount has gone, on a signal, or when `until` does."""
         os.chdir("/")
         signal.signal(signal.SIGIO, lambda *_: None)  # sent if the host breaks a lease
-        os.umask(0)  # the kernel has applied the caller's
+        os.umask(0o077)
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         sys.setswitchinterval(0.0005)  # a busy thread must not hold up requests for long

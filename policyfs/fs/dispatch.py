@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from policyfs.fs.device import Device
+
 T = TypeVar("T")
 
 _SPIN_NS = 200_000
@@ -36,7 +38,8 @@ class Dispatcher:
     current_task = staticmethod(trio.lowlevel.current_task)
     current_trio_token = staticmethod(trio.lowlevel.current_trio_token)
 
-    def __init__(self, between_turns: Callable[[], None]) -> None:
+    def __init__(self, device: Device, between_turns: Callable[[], None]) -> None:
+        self._device = device
         self.lowlevel = self
         self.polled_at = 0  # just before the current request was read
         self._between_turns = between_turns
@@ -48,6 +51,8 @@ class Dispatcher:
         self._threads = trio.CapacityLimiter(_MAX_THREADS)
 
     async def wait_readable(self, fd: int) -> None:
+        if self._device.amendment:
+            self._device.send_amended()
         now = monotonic_ns()
         if now < self._turn_ends and not self._leader_parked:
             poll, give_up = self._poll, now + _SPIN_NS
@@ -64,6 +69,7 @@ class Dispatcher:
             # A killed caller takes its request back, and a blocking read would then stop all else.
             os.set_blocking(fd, False)
             self._poller.register(fd, select.POLLIN)
+            self._device.adopt(fd)
         while self._leader_parked:
             await self._followers.park()
         self._leader_parked = True
@@ -101,6 +107,8 @@ class Dispatcher:
             with contextlib.suppress(BlockingIOError):
                 await worker(*args)
                 break
+        if self._device.amendment:
+            self._device.send_amended()
         self._followers.unpark()  # a spare worker has left, or the mount has gone
-        if any(events & select.POLLERR for _, events in self._poll(0)):
+        if not self._device.is_connected():
             self._nursery.cancel_scope.cancel()

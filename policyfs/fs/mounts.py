@@ -28,6 +28,13 @@ def find_mount(mountpoint: str) -> MountEntry | None:
     return next((each for each in reversed(list_mounts()) if each.mountpoint == mountpoint), None)
 
 
+def locate(path: str) -> str:
+    """The real path. It asks nothing of a mount there, whose daemon may be stuck."""
+    folder, name = os.path.split(os.path.abspath(path))
+    direct = os.path.join(os.path.realpath(folder), name)
+    return direct if find_mount(direct) else os.path.realpath(path)
+
+
 def is_dead(mountpoint: str) -> bool:
     """Whether the mount has lost its daemon. The kernel never answers statfs from its cache."""
     try:
@@ -42,4 +49,5 @@ def unmount(mountpoint: str, lazy: bool) -> None:
     command = ["fusermount3", "-uz" if lazy else "-u", "--", mountpoint]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        raise OSError(done.stderr.strip().rpartition(": ")[2])
+        complaint = done.stderr.strip().removeprefix("fusermount3: ")
+        raise OSError(complaint.removeprefix(f"failed to unmount {mountpoint}: "))

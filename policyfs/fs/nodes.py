@@ -52,7 +52,17 @@ class Node:
 
 
 class Folder(Node):
-    __slots__ = ("children", "hidden_folders", "listing", "missing", "place", "timeout", "watch")
+    __slots__ = (
+        "children",
+        "hidden_folders",
+        "kernel_listing",
+        "listing",
+        "missing",
+        "place",
+        "readers",
+        "timeout",
+        "watch",
+    )
 
     def __init__(self, node_id: int, key: int | None, kind: int, place: Place) -> None:
         super().__init__(node_id, key, kind)
@@ -60,6 +70,8 @@ class Folder(Node):
         self.children: dict[bytes, Node] = {}
         self.missing: set[bytes] = set()  # names that the kernel remembers as absent
         self.listing: list[bytes] | None = None
+        self.kernel_listing: list[bytes] | None = None  # the one that the kernel has cached
+        self.readers = 0
         self.hidden_folders: tuple[int, float] | None = None  # how many, and until when
         self.watch: int | None = None
         self.timeout = 0.0  # how long the kernel may keep what it learns here
@@ -117,21 +129,26 @@ class NodeTable:
         """Takes a name off a node that is about to get another."""
         node = folder.children.pop(name, None)
         if node is not None:
-            node.attributes = None
+            node.attributes = folder.kernel_listing = None
             node.names = tuple([n for n in node.names if n[0] is not folder or n[1] != name])
         return node
 
     def detach(self, folder: Folder, name: bytes) -> None:
         """The name has gone, and with it all that was below."""
-        gone = [(folder, name)]
+        node = self.unname(folder, name)
+        if node is not None and not node.names:
+            self.abandon(node)
+
+    def abandon(self, nameless: Node) -> None:
+        gone = [nameless]
         while gone:
-            node = self.unname(*gone.pop())
-            if node is not None and not node.names:
-                if not node.opens:  # the filesystem may now reuse the inode number
-                    self.rekey(node, None)
-                if isinstance(node, Folder):
-                    gone += [(node, each) for each in node.children]
-                    self._on_folder_gone(node)
+            node = gone.pop()
+            if not node.opens:  # the filesystem may now reuse the inode number
+                self.rekey(node, None)
+            if isinstance(node, Folder):
+                below = [self.unname(node, name) for name in list(node.children)]
+                gone += [each for each in below if each and not each.names]
+                self._on_folder_gone(node)
 
     def forget(self, node: Node, count: int) -> None:
         node.lookups -= count

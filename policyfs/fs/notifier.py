@@ -1,11 +1,11 @@
 """Tells the kernel to drop what it has cached."""
 
-import contextlib
 import queue
 import threading
 
 import pyfuse3
 
+from policyfs.fs.device import Device
 from policyfs.fs.nodes import Folder, Node
 from policyfs.policy.waiting import wait_for
 
@@ -13,12 +13,15 @@ from policyfs.policy.waiting import wait_for
 class Notifier:
     """A thread drops names: that waits for the folder's lock, which a request to us may hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._queue: queue.SimpleQueue[tuple[int, bytes] | threading.Event] = queue.SimpleQueue()
         self._queued = self._done = 0
 
     def drop_attributes(self, node: Node) -> None:
         node.attributes = None
+        for folder, _, _ in node.names:
+            folder.kernel_listing = None  # the entry may be hidden now
         try:
             pyfuse3.invalidate_inode(node.id, attr_only=True)
         except OSError:
@@ -52,6 +55,5 @@ class Notifier:
             if isinstance(item, threading.Event):
                 item.set()
                 continue
-            with contextlib.suppress(OSError):  # the kernel had dropped it already
-                pyfuse3.invalidate_entry(*item)
+            self._device.invalidate_entry(*item)
             self._done += 1

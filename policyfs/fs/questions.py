@@ -67,6 +67,7 @@ class Questions:
         places = [self._gate.existing(place)[0] for place in self._view.places(node)]
         level = max(place.level for place in places)
         if level is HIDDEN:
+            self._view.notifier.drop_attributes(node)
             raise OSError(errno.ENOENT, "hidden")
         return level
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from stat import S_ISDIR, S_ISREG
 
 from policyfs.fs import syscalls
+from policyfs.fs.own_mounts import OwnMounts
 from policyfs.fs.syscalls import open_beneath
 from policyfs.fs.volumes import Volumes
 from policyfs.policy.levels import PolicyError
@@ -59,15 +60,21 @@ class Store:
         for path in sorted(roots.paths, key=len, reverse=True):
             try:
                 self._by_prefix.append((path.rstrip("/") + "/", os.open(path, _PIN_FOLDER)))
-                os.close(self.open(path, _PIN))
+                os.close(open_beneath(self._by_prefix[-1][1], b".", _PIN))
             except OSError as error:
                 needs = "; Linux 5.6 or later is needed" if error.errno == errno.ENOSYS else ""
                 raise PolicyError(f"the root {path}: {error.strerror}{needs}") from None
+        self._slash = os.open("/", _PIN_FOLDER)
+        self.own_mounts = OwnMounts([fd for _, fd in self._by_prefix])
 
     def open(self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
         for prefix, root in self._by_prefix:
             if path.startswith(prefix) or path == prefix[:-1]:
                 relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
+                mounts = self.own_mounts
+                if mounts.names and not mounts.names.isdisjoint(names := relative.split(b"/")):  # noqa: SIM102
+                    if mounts.crossed(root, names):
+                        relative = b""  # names no file
                 if len(relative) < _PATH_MAX:
                     return open_beneath(root, relative, flags, mode, expected)
                 return _open_long(root, relative, flags, mode, expected)
@@ -96,7 +103,10 @@ class Store:
                 with self.pinned(path) as fd:
                     return os.readlink("", dir_fd=fd)
             # A link may leave the roots and come back. Those in /proc would mean the daemon's own.
-            return None if path.startswith("/proc/") else os.readlink(path)
+            names = os.fsencode(path).split(b"/")[1:]
+            if path.startswith("/proc/") or self.own_mounts.crossed(self._slash, names):
+                return None
+            return os.readlink(path)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
                 raise
@@ -113,7 +123,17 @@ class Store:
 
     def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
         with self.folder(folder, READ_FOLDER) as fd:
-            yield from entries_at(fd)
+            for name in os.listdir(fd):
+                if found := self.stat_in(fd, os.fsencode(name)):
+                    yield name, found
+
+    def stat_in(self, folder_fd: int, name: bytes) -> os.stat_result | None:
+        if name in self.own_mounts.names and self.own_mounts.crossed(folder_fd, [name]):
+            return None
+        try:
+            return os.lstat(name, dir_fd=folder_fd)
+        except FileNotFoundError:
+            return None
 
     def read_start(self, path: str, size: int) -> bytes:
         with Descriptor(self.open(path, os.O_RDONLY | HARMLESS)) as fd:
@@ -137,7 +157,7 @@ class Store:
             return False
         try:
             with self.folder(folder, READ_FOLDER) as fd:
-                folds = self.volumes.folds(fd, os.fstat(fd).st_dev)
+                folds = self.volumes.folds(fd, os.fstat(fd).st_dev, self.own_mounts.names)
         except OSError as error:
             if error.errno not in (*_ABSENT, errno.EACCES, errno.ENAMETOOLONG):
                 raise
@@ -204,19 +224,6 @@ class Store:
         folder, name = _split(path)
         with self.folder(folder) as at:
             syscalls.rename(old_at, old_name, at, name, syscalls.RENAME_NOREPLACE)
-
-
-def entries_at(folder_fd: int) -> Iterator[tuple[str, os.stat_result]]:
-    for name in os.listdir(folder_fd):
-        if found := stat_at(folder_fd, name):
-            yield name, found
-
-
-def stat_at(folder_fd: int, name: str | bytes) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder_fd)
-    except FileNotFoundError:
-        return None
 
 
 def is_folder(found: os.stat_result | None) -> bool:

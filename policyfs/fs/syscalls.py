@@ -1,6 +1,7 @@
 """System calls that the standard library does not wrap."""
 
 import ctypes
+import errno
 import os
 import struct
 from typing import NoReturn
@@ -13,6 +14,7 @@ _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
 _OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
 _pack_open_how = _OPEN_HOW.pack
+_AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_DEVICE_AT = 0x1000, 0x4000, 136
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -20,6 +22,8 @@ RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
 def _fail() -> NoReturn:
     code = ctypes.get_errno()
+    if code == errno.ELOOP:  # a symlink stands where a folder or file was
+        code = errno.ENOTDIR
     raise OSError(code, os.strerror(code))
 
 
@@ -44,6 +48,14 @@ def filesystem_type(fd: int) -> int:
     if _libc.fstatfs(fd, statfs):
         _fail()
     return ctypes.c_ulong.from_buffer(statfs).value & 0xFFFFFFFF
+
+
+def device_of(fd: int) -> str:
+    """As "major:minor". Unlike fstat, it sends no request to a FUSE daemon."""
+    statx = ctypes.create_string_buffer(256)
+    if _libc.statx(fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0, statx):
+        _fail()
+    return "{}:{}".format(*struct.unpack_from("II", statx, _STATX_DEVICE_AT))
 
 
 def inotify_init() -> int:

@@ -11,7 +11,7 @@ from stat import S_ISDIR, S_ISLNK
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from policyfs.fs import syscalls
-from policyfs.fs.store import READ_FOLDER, Descriptor, Store, entries_at, stat_at
+from policyfs.fs.store import READ_FOLDER, Descriptor, Store
 from policyfs.policy import locations
 from policyfs.policy.atlas import Place
 from policyfs.policy.gate import Gate
@@ -82,7 +82,7 @@ class Trash:
         for record_name in os.listdir(info):
             name = record_name.removesuffix(_SUFFIX)
             start, _, when = name.rpartition(".")
-            if start == stem and when.isdecimal() and stat_at(files, name):
+            if start == stem and when.isdecimal() and self._store.stat_in(files, os.fsencode(name)):
                 with Descriptor(os.open(record_name, os.O_RDONLY, dir_fd=info)) as fd:
                     lines = os.fsdecode(os.read(fd, 1 << 17)).splitlines()
                 record = dict(line.partition("=")[::2] for line in lines)
@@ -103,7 +103,8 @@ class Trash:
             )
             if S_ISDIR(found.st_mode):
                 with Descriptor(os.open(path, _OWN_FOLDER, dir_fd=at)) as folder:
-                    for each, below in entries_at(folder):
+                    for each in os.listdir(folder):
+                        below = os.lstat(each, dir_fd=folder)
                         child = self._gate.atlas.by_name_alone(place, each)
                         pending.append((f"{path}/{each}", child, below))
 

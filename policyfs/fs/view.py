@@ -10,13 +10,14 @@ from pyfuse3 import EntryAttributes, FUSEError
 
 from policyfs.fs import inotify
 from policyfs.fs.assemble import Guarded
+from policyfs.fs.device import Device
 from policyfs.fs.inotify import Inotify
 from policyfs.fs.nodes import Folder, Name, Node, NodeTable, stamp_of
 from policyfs.fs.notifier import Notifier
 from policyfs.policy import links
 from policyfs.policy.atlas import Place
 from policyfs.policy.decision import Sight
-from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, Rule
+from policyfs.policy.levels import PROTECTED, READ_ONLY, Rule
 
 WATCHED = 3600.0
 UNWATCHED = 1.0
@@ -36,7 +37,8 @@ class View:
     def __init__(self, guarded: Guarded) -> None:
         self.gate, self.store = guarded.gate, guarded.store
         self.atlas = self.gate.atlas
-        self.notifier = Notifier()
+        self.device = Device()
+        self.notifier = Notifier(self.device)
         self.inotify = Inotify(self.store, _HOST_CHANGES, 0.5)
         self.watched: dict[int, list[Folder]] = {}
         self.missing_names = 0
@@ -115,6 +117,8 @@ class View:
             raise FUSEError(errno.ENOENT)
         key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
         if (key == node.key and kind == node.kind) or node is self.root:
+            if node.attributes and stamp_of(found) != node.stamp:
+                self.notifier.drop_attributes(node)
             return found
         if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
             self.drop(*node.names[0][:2])
@@ -261,27 +265,26 @@ class View:
                 kinds = self.store.kinds(folder.place.path)
             except OSError:
                 kinds = []
-            by_name = self.atlas.by_name_alone
-            count = sum(by_name(folder.place, name).level is HIDDEN for name, sub in kinds if sub)
+            count = sum(self.atlas.is_hidden(folder.place, name) for name, sub in kinds if sub)
             folder.hidden_folders = (count, now + (UNWATCHED if folder.watch is None else WATCHED))
         return folder.hidden_folders[0]
 
     # Symlinks
 
-    def link_text(self, folder: Folder, text: str, end: Place) -> bytes:
+    def link_text(self, folder: Folder, text: str, route: links.Route) -> bytes:
         if self._rewrites_links:
             names = []
             while folder.names:
                 folder, name, _ = folder.names[0]
                 names.append(os.fsdecode(name))
-            text = links.text_in_mount(self.atlas, text, end, "/" + "/".join(reversed(names)))
+            text = links.text_in_mount(self.atlas, text, route, "/" + "/".join(reversed(names)))
         return os.fsencode(text)
 
     def _link_size(self, folder: Folder, link: Place) -> int | None:
         text = self.store.link_text(link.path)
         if text is None:
             return None
-        return len(self.link_text(folder, text, links.follow(self.atlas, link.parent, text).end))
+        return len(self.link_text(folder, text, links.follow(self.atlas, link.parent, text)))
 
     # Moving
 
@@ -289,7 +292,7 @@ class View:
         """Judges all that the kernel knows below a folder anew: its path or the marks changed."""
         has_chain = self.gate.policy.chain is not None
         for folder in self.table.folders_below(top):
-            folder.hidden_folders = None
+            folder.hidden_folders = folder.kernel_listing = None
             for name, node in list(folder.children.items()):
                 old = next(each for each in node.names if each[:2] == (folder, name)).place
                 new = old if folder is self.top else self.atlas.moved(folder.place, old.name, old)

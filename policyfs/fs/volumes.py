@@ -30,7 +30,7 @@ class Volumes:
     def is_local(self, fd: int, device: int) -> bool:
         return self._type(fd, device) in _LOCAL
 
-    def folds(self, folder_fd: int, device: int) -> bool | None:
+    def folds(self, folder_fd: int, device: int, untouchable: frozenset[bytes]) -> bool | None:
         """None if this folder gives no evidence."""
         kind = self._type(folder_fd, device)
         if kind in _FOLDS_BY_FOLDER:
@@ -43,7 +43,7 @@ class Volumes:
         # A local volume folds everywhere or nowhere. WSL's drives decide folder by folder.
         found = self._probed.get(device) if kind in _LOCAL else None
         if found is None:
-            found = _probe(folder_fd)
+            found = _probe(folder_fd, untouchable)
         if found is None:
             return self._probed.get(device, False if kind in _LOCAL else None)
         self._probed[device] = found or self._probed.get(device, False)
@@ -55,12 +55,12 @@ class Volumes:
         return self._types[device]
 
 
-def _probe(folder_fd: int) -> bool | None:
+def _probe(folder_fd: int, untouchable: frozenset[bytes]) -> bool | None:
     """Asks for a listed name in the other letter case."""
     names = set(os.listdir(folder_fd))
     for name in names:
         other = name.swapcase()
-        if name.isascii() and other != name:
+        if name.isascii() and other != name and name.encode() not in untouchable:
             if other in names:
                 return False
             if os.access(other, os.F_OK, dir_fd=folder_fd, follow_symlinks=False):

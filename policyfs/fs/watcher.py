@@ -13,7 +13,7 @@ import trio
 
 from policyfs.fs import inotify
 from policyfs.fs.nodes import Folder, stamp_of
-from policyfs.fs.store import is_folder, stat_at
+from policyfs.fs.store import is_folder
 from policyfs.fs.view import View
 from policyfs.policy.levels import PROTECTED
 
@@ -29,6 +29,7 @@ class Watcher:
         self._view = view
         self._edition = view.atlas.edition
         self._trim_at = MAX_NODES
+        self._moves: list[tuple[Folder, Folder, bytes]] = []  # a folder, and its new name
 
     async def run(self) -> None:
         while (fd := self._view.inotify.fd) is not None:
@@ -41,6 +42,9 @@ class Watcher:
         view = self._view
         if not view.inotify.has_events():
             return
+        if not view.device.is_connected():
+            return
+        view.store.own_mounts.refresh()
         changed: dict[Folder, dict[bytes, int]] = defaultdict(dict)
         for watch, mask, name in view.inotify.events():
             if mask & inotify.OVERFLOW:
@@ -71,6 +75,9 @@ class Watcher:
     def tidy(self) -> None:
         """After a request: applies new marks, and keeps the tables bounded."""
         view = self._view
+        view.store.own_mounts.refresh()
+        if self._moves and view.notifier.idle:
+            self._finish_moves()
         if self._edition != view.atlas.edition:
             self._edition = view.atlas.edition
             view.relocate(view.root)
@@ -118,13 +125,29 @@ class Watcher:
             old_folder, old_name, old_place = node.names[0]
             if view.atlas.has_marks_below(old_place):
                 return  # marks stay with their path, so all below must be judged afresh
-            if not view.store.stat(old_place.path) and not _is_above(node, folder):
+            if not view.store.stat(old_place.path):
                 view.table.unname(old_folder, old_name)
+                view.notifier.drop_name(old_folder, old_name)
+                self._moves.append((node, folder, name))
+
+    def _finish_moves(self) -> None:
+        """Only once the kernel has dropped the old names, which may mean other folders by now."""
+        view = self._view
+        while self._moves:
+            node, folder, name = self._moves.pop()
+            place = view.atlas.by_name_alone(folder.place, os.fsdecode(name))
+            found = None
+            with contextlib.suppress(OSError):
+                found = view.store.stat(place.path) if place.level < PROTECTED else None
+            free = name not in folder.children and (folder.names or folder is view.root)
+            known = view.nodes.get(node.id) is node and not _is_above(node, folder)
+            if free and known and found and view.table.key_of(found) == node.key:
                 view.table.attach(folder, name, place, node)
-                node.place = place
+                node.place, node.listing = place, None
                 view.relocate(node)
                 view.notifier.drop_attributes(node)
-                view.notifier.drop_name(old_folder, old_name)
+            else:
+                view.table.abandon(node)
 
     def _recheck(self, folder: Folder, names: dict[bytes, int]) -> None:
         view = self._view
@@ -140,7 +163,7 @@ class Watcher:
                     view.notifier.drop_attributes(folder)
                 for name, mask in names.items():
                     if name and (name in folder.children or mask & _ARRIVALS):
-                        self._recheck_name(folder, name, stat_at(at, name))
+                        self._recheck_name(folder, name, view.store.stat_in(at, name))
         except OSError:
             view.notifier.drop_attributes(folder)
             for name in filter(None, names):

@@ -123,6 +123,13 @@ class Atlas:
             state = self.matcher.raised(state, mark)
         return Place(parent, f"{parent.path}/{name}" if parent.parent else f"/{name}", state)
 
+    def is_hidden(self, parent: Place, name: str) -> bool:
+        """As far as can be told without waiting for anything."""
+        place = self.by_name_alone(parent, name)
+        return place.level is HIDDEN and not (
+            place.rule is DOT_ENV and self._is_virtualenv(place.path)
+        )
+
     def moved(self, parent: Place, name: str, old: Place) -> Place:
         """What a visible entry would become in a folder that is yet to be moved there."""
         if DOT_ENV in old.state.exempt and name.lower() == ".env":

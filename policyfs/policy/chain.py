@@ -84,7 +84,7 @@ def load_chain(
     json_or_file: str | None, rego_paths: Sequence[str], headers: Mapping[str, str]
 ) -> Chain | None:
     if json_or_file is None:
-        local = [LocalEvaluator(os.path.abspath(path), DEFAULT_RULE) for path in rego_paths]
+        local = [LocalEvaluator(path, DEFAULT_RULE) for path in rego_paths]
         return Chain(local, True, headers) if local else None
     if rego_paths:
         raise PolicyError("give --rego or --policies-json, not both")
@@ -94,6 +94,7 @@ def load_chain(
         document = parse_json(text)
         if not isinstance(document, dict) or "filesystem" not in document:
             raise PolicyError('has no "filesystem" entry')
+        fields(document, ("filesystem",), document)
         with Located("filesystem"):
             section = fields(document["filesystem"], ("policies",), ("mode",))
             mode = string(section.get("mode", "all"), "mode").strip().lower()
@@ -113,7 +114,7 @@ def _load_evaluator(entry: Any, number: int) -> Evaluator:
         scheme, _, rest = texts.get("url", "").partition("://")
         if scheme.lower() == "file":
             path = rest if os.path.exists(rest) else unquote(rest)
-            return LocalEvaluator(os.path.abspath(path), texts.get("rule", DEFAULT_RULE))
+            return LocalEvaluator(path, texts.get("rule", DEFAULT_RULE))
         if scheme.lower() in ("http", "https"):
             # Only a remote chain pays for importing http.client.
             from policyfs.policy.remote import DEFAULT_POLICY_PATH, RemoteEvaluator

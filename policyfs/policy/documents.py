@@ -1,6 +1,8 @@
 """Reads the owner's policy files, with errors that name the file and the cause."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -9,9 +11,16 @@ from policyfs.policy.levels import PolicyError
 MAX_FILE_BYTES = 1 << 20
 
 
+def named(path: str) -> str:
+    """An unset shell variable must not come to mean the working folder."""
+    if not path:
+        raise PolicyError("the path of a policy is empty")
+    return path
+
+
 def read_text(path: str) -> str:
     try:
-        with open(path, "rb") as file:
+        with open(named(path), "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise PolicyError(f"{path}: is larger than 1 MiB")
@@ -27,25 +36,27 @@ def read_text(path: str) -> str:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_duplicates)
+        return json.loads(text, object_pairs_hook=_Object)
     except RecursionError:
         raise PolicyError("is nested too deeply") from None
     except ValueError as error:
         raise PolicyError(f"is not valid JSON: {error}") from None
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise PolicyError(f"has the key {key!r} twice in one object")
-        found[key] = value
-    return found
+class _Object(dict[str, Any]):
+    """Remembers a repeated key, for the error to be raised where the rule's number is known."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        counts = Counter(key for key, _ in pairs) if len(pairs) > len(self) else {}
+        self.repeated = next((key for key, count in counts.items() if count > 1), None)
 
 
 def fields(value: Any, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Any]:
-    if not isinstance(value, dict):
+    if not isinstance(value, _Object):
         raise PolicyError("must be a JSON object")
+    if value.repeated is not None:
+        raise PolicyError(f"has the key {value.repeated!r} twice")
     for key in value:
         if key not in required and key not in optional:
             known = ", ".join([*required, *optional])
@@ -59,6 +70,8 @@ def fields(value: Any, required: Collection[str], optional: Collection[str] = ()
 def string(value: Any, key: str) -> str:
     if not isinstance(value, str):
         raise PolicyError(f"{key!r} must be a string")
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", value):
+        raise PolicyError(f"{key!r} has a NUL or half of a surrogate pair")
     return value
 
 

@@ -91,13 +91,12 @@ class Gate:
     def list(self, folder: Place) -> None:
         self._require("readdir", folder, READ_ONLY)
 
-    def read_link(self, link: Place, text: str) -> Place:
-        """Returns where the link really leads."""
+    def read_link(self, link: Place, text: str) -> links.Route:
         route = links.follow(self.atlas, link.parent, text)
         self._require("readlink", link.at_least(route.place, "leads to"), READ_ONLY)
         if self.policy.options.symlinks == "inside":
             self._check_inside_roots("readlink", link, route.end)
-        return route.end
+        return route
 
     # Opening
 
@@ -185,7 +184,7 @@ class Gate:
     def move(self, source: Place, target: Place, exchange: bool = False) -> None:
         source, found = self.existing(source)
         self._check_level("rename", source, NORMAL, target)
-        target, replaced = self.existing(target)
+        target, replaced = self.existing(target) if target.level is NORMAL else (target, None)
         self._check_level("rename", target, NORMAL, creating=True)
         self._check_not_fixed("rename", source)
         self._check_not_fixed("rename", target)

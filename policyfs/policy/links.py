@@ -13,6 +13,7 @@ _MAX_HOPS = 40  # the kernel's own limit
 class Route(NamedTuple):
     end: Place
     strictest_spelling: Place | None  # the path as written through one of the links on the way
+    left_roots: bool
 
     @property
     def place(self) -> Place:
@@ -30,6 +31,8 @@ def follow(
     place = atlas.locate("/") if folder is None or text.startswith("/") else folder
     names = _names(text)
     spellings: list[Place] = []
+    unfinished: dict[str, int] = {}  # links being resolved, and how many names follow each
+    left_roots = looped = False
     while names:
         name = names.pop()
         if name == "..":
@@ -37,18 +40,22 @@ def follow(
                 break
             place = place.parent or place
             continue
+        left_roots = left_roots or not atlas.roots.contain(place.path)
         if entering:
             entering(place)
         above, place = place, atlas.child(place, name)
         if place.path == atlas.roots.mountpoint:
-            place = _behind_mountpoint(atlas, place, names)
-        elif place.level < PROTECTED and (names or last) and len(spellings) < _MAX_HOPS:
+            place, left_roots = _behind_mountpoint(atlas, place, names), True
+        elif place.level < PROTECTED and (names or last) and not looped:
             target = atlas.disk.link_text(place.path)
-            if target is not None:
+            unfinished = {link: rest for link, rest in unfinished.items() if rest <= len(names)}
+            looped = place.path in unfinished or len(spellings) == _MAX_HOPS
+            if target is not None and not looped:
+                unfinished[place.path] = len(names)
                 spellings.append(spelt_below(atlas, place, names[::-1]))
                 names += _names(target)
                 place = atlas.locate("/") if target.startswith("/") else above
-    return Route(place, max(spellings, key=lambda each: each.level, default=None))
+    return Route(place, max(spellings, key=lambda each: each.level, default=None), left_roots)
 
 
 def spelt_below(atlas: Atlas, link: Place, names: list[str]) -> Place:
@@ -75,19 +82,16 @@ def _behind_mountpoint(atlas: Atlas, mountpoint: Place, names: list[str]) -> Pla
     return mountpoint
 
 
-def text_in_mount(atlas: Atlas, text: str, end: Place, shown_at: str) -> str:
-    """Link text that leads the kernel to `end` from the folder `shown_at` in the mount."""
-    roots = atlas.roots
-    if not roots.contain(end.path):
-        return text if text.startswith("/") else end.path
+def text_in_mount(atlas: Atlas, text: str, route: Route, shown_at: str) -> str:
+    """Link text that leads the kernel along the route from the folder `shown_at` in the mount."""
+    roots, end = atlas.roots, route.end.path
     names = _names(text)
     climbs = names.count("..")
     depth_in_root = len(_names(shown_at)) - ("" not in roots.by_name)
     # Only a leading run of .. is sure to stay inside the root, whatever the other names are.
-    if (
-        not text.startswith("/")
-        and climbs <= depth_in_root
-        and ".." not in names[: len(names) - climbs]
-    ):
+    direct = climbs <= depth_in_root and ".." not in names[: len(names) - climbs]
+    if not roots.contain(end):
+        return text if direct or text.startswith("/") else end
+    if direct and not route.left_roots and not text.startswith("/"):
         return text
-    return os.path.relpath(roots.in_mount(end.path), shown_at)
+    return os.path.relpath(roots.in_mount(end), shown_at)

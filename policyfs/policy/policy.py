@@ -57,7 +57,8 @@ class Policy:
 
         Whoever could replace a symlink there could choose the policy of the next start.
         """
-        return {step for path in (*self.roots.paths, *self._own()) for step in _way_to(path)}
+        ends = [*self.roots.paths, *self._own(), *filter(None, [self.roots.mountpoint])]
+        return {step for path in ends for step in _way_to(path)}
 
     def _own(self) -> dict[str, str]:
         log = self.options.audit_log

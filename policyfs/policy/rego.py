@@ -1,5 +1,6 @@
 """A local evaluator: Rego files run by regorus."""
 
+import functools
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from typing import Any
 
 import regorus
 
-from policyfs.policy.documents import read_text
+from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
 
 DEFAULT_RULE = "data.mcp.filesystem.allow"
@@ -20,7 +21,7 @@ _STUBBED_BUILTINS = {"http.send"}  # regorus lists it, but it is always undefine
 
 class LocalEvaluator:
     def __init__(self, path: str, rule: str) -> None:
-        self.name = path
+        self.name = path = os.path.abspath(named(path))
         self.files = [path, *_rego_files(path)] if os.path.isdir(path) else [path]
         self._rule = rule
         self._engine = regorus.Engine()
@@ -52,13 +53,19 @@ class LocalEvaluator:
 
 
 def _rego_files(folder: str) -> list[str]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".rego"))
-    except OSError as error:
-        raise PolicyError(f"{folder}: {error.strerror}") from None
-    if not names:
+    """Subfolders too, as OPA loads them: a module left out could be the one that denies."""
+
+    def fail(error: OSError) -> None:
+        raise PolicyError(f"{error.filename}: {error.strerror}")
+
+    files: dict[str, str] = {}
+    for above, _, names in os.walk(folder, onerror=fail):
+        paths = (os.path.join(above, name) for name in sorted(names))
+        # By real path, since a Kubernetes volume shows each file twice.
+        files |= {os.path.realpath(path): path for path in paths if path.lower().endswith(".rego")}
+    if not files:
         raise PolicyError(f"{folder}: holds no .rego file")
-    return [os.path.join(folder, name) for name in names]
+    return list(files.values())
 
 
 def _builtins_called(modules: list[Any]) -> set[str]:
@@ -79,13 +86,32 @@ def _builtins_called(modules: list[Any]) -> set[str]:
             first, dot, rest = name.partition(".")
             if defined & {f"{_package(module)}.{name}", aliases.get(first, first) + dot + rest}:
                 continue
+            where = f"{module['source']['file']}:{call['span']['line']}"
             if name not in available:
-                where = f"{module['source']['file']}:{call['span']['line']}"
                 raise PolicyError(
                     f"{where}: the function {name} is not available in local policies"
                 )
+            if (wanted := _arguments_wanted(name)) not in (
+                None,
+                count := len(call["params"]),
+                count - 1,
+            ):
+                raise PolicyError(f"{where}: {name} takes {wanted} arguments, not {count}")
             called.add(name)
     return called
+
+
+@functools.cache
+def _arguments_wanted(builtin: str) -> int | None:
+    """regorus tells only in the error of a wrong call. One more is an output argument."""
+    if builtin == "print":
+        return None
+    try:
+        regorus.Engine().eval_query(f"{builtin}({', '.join('0' * 9)})")
+    except RuntimeError as error:
+        if found := re.search(r"expects (\d+) argument", str(error)):
+            return int(found[1])
+    return None
 
 
 def _package(module: Any) -> str:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import json
+import os
 import socket
 import threading
 import time
@@ -32,7 +33,9 @@ class RemoteEvaluator:
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         self.files: list[str] = []
         self._secure = parts.scheme == "https"
-        self._target = f"{parts.path.rstrip('/')}/v1/data/{quote(policy_path.strip('/'))}"
+        self._target = (
+            f"{parts.path.rstrip('/')}/v1/data/{quote(os.fsencode(policy_path.strip('/')))}"
+        )
         self._headers = {"Content-Type": "application/json"}
         if parts.username:
             login = unquote(f"{parts.username}:{parts.password or ''}").encode()

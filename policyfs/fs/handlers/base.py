@@ -70,7 +70,7 @@ class Handlers(pyfuse3.Operations):
         self.store = view.store
         self.audit = audit
         self.watcher = Watcher(view)
-        self.dispatcher = Dispatcher(self.watcher.tidy)
+        self.dispatcher = Dispatcher(view.device, self.watcher.tidy)
         view.atlas.on_new_edition = self.dispatcher.end_turn
         self.allowed: list[Decision] = []
         if audit.wants_allowed:
@@ -175,12 +175,15 @@ class Handlers(pyfuse3.Operations):
             raise FUSEError(errno.ESTALE)
         return self.view.atlas.locate(path)
 
-    def as_spelt(self, place: Place, caller: RequestContext) -> Place:
+    def as_spelt(self, place: Place, caller: RequestContext, again: bool = False) -> Place:
         """The place at the level of the path through the link that this thread has just followed.
 
         The kernel follows links itself, so the request after a readlink is all we see of that path.
+        `again` keeps it for the request's second name.
         """
-        link, end, when = self.followed.pop(caller.pid, (place, "", 0))
+        link, end, when = (self.followed.get if again else self.followed.pop)(
+            caller.pid, (place, "", 0)
+        )
         if (
             not end
             or time.monotonic() > when + _FOLLOWING_SECONDS

@@ -76,6 +76,8 @@ class Files(Names):
         self, node: Node, flags: int, caller: RequestContext, again: bool
     ) -> FileInfo:
         gate, places = self.gate, self.view.places(node)
+        if node.key is None:  # redacted, perhaps for another of its names
+            gate.open(gate.existing(places[0])[0], flags)
         for place in places:
             gate.open(self.as_spelt(place, caller) if self.followed else place, flags)
         fd = self.store.open(places[0].path, flags & _PASSED_FLAGS | HARMLESS)

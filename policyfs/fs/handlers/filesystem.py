@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from policyfs.audit import AuditLog
+from policyfs.fs import device
 from policyfs.fs.handlers.files import Files
 from policyfs.fs.handlers.listings import Listings
 from policyfs.fs.handlers.metadata import Metadata
@@ -17,3 +18,8 @@ class Filesystem(Metadata, Listings, Files):
 
     def init(self) -> None:
         self._on_live()
+        flags = device.DONT_MASK | device.PARALLEL_DIROPS
+        # For other users the kernel must clear set-id bits: a root daemon's writes keep them.
+        if not self.gate.policy.options.allow_other:
+            flags |= device.HANDLE_KILLPRIV_V2
+        self.view.device.amend_init(flags)

@@ -1,17 +1,21 @@
 """Listing folders."""
 
+import contextlib
 import errno
 import itertools
 import os
 from stat import S_IFDIR
 
+import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
 from policyfs.audit import AuditLog
+from policyfs.fs.device import CACHE_DIR, KEEP_CACHE
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
-from policyfs.fs.store import READ_FOLDER, stat_at
+from policyfs.fs.store import READ_FOLDER, is_folder
 from policyfs.fs.view import WATCHED, View
+from policyfs.policy.builtin import DOT_ENV
 from policyfs.policy.decision import Denied, Sight, Verdict
 from policyfs.policy.levels import HIDDEN
 from policyfs.policy.waiting import Pending, for_each, wait_for
@@ -22,10 +26,12 @@ _ASKED_TOGETHER = 64
 class _Cursor:
     """Offsets count only the entries shown: a gap would give a hidden one away."""
 
-    __slots__ = ("folder", "names", "resume")
+    __slots__ = ("fills_cache", "folder", "names", "resume", "unsent")
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
+        self.fills_cache = False
+        self.unsent: Node | None = None  # made for an entry that did not fit the last answer
         self.names: list[bytes] | None = None
         self.resume = [0, 0, 0]  # by offset: where in `names` to go on; first come . and ..
 
@@ -44,10 +50,19 @@ class Listings(Handlers):
         folder = self.view.folder(inode)
         if folder is not self.view.top:
             self.gate.list(self.as_spelt(folder.place, ctx) if self.followed else folder.place)
-            if folder.listing is None or not folder.attributes:
+            if folder.kernel_listing is None or not folder.attributes:
                 os.close(self.store.open(folder.place.path, READ_FOLDER))
         handle = next(self._handles)
-        self._cursors[handle] = _Cursor(folder)
+        cursor = self._cursors[handle] = _Cursor(folder)
+        folder.readers += 1
+        if folder.listing is not None and folder.kernel_listing is folder.listing:
+            self.view.device.amend_open(CACHE_DIR | KEEP_CACHE)
+        elif folder.timeout == WATCHED and folder.readers == 1:
+            # Another reader could be adding an older listing to the kernel's cache.
+            cursor.fills_cache, folder.kernel_listing = True, None
+            with contextlib.suppress(OSError):
+                pyfuse3.invalidate_inode(folder.id)  # some kernels keep it even without KEEP_CACHE
+            self.view.device.amend_open(CACHE_DIR)
         return handle
 
     @handler
@@ -58,6 +73,8 @@ class Listings(Handlers):
             raise FUSEError(errno.ENOENT)
         if cursor.names is None or start_id == 0:
             cursor.names = self._names_in(folder, rewound=cursor.names is not None)
+            if cursor.fills_cache:
+                cursor.fills_cache, folder.kernel_listing = False, cursor.names
         if start_id >= len(cursor.resume) or cursor.resume[start_id] >= len(cursor.names) > 0:
             return
         while (at := self._fill(cursor, cursor.names, start_id, token)) is not None:
@@ -99,8 +116,10 @@ class Listings(Handlers):
                         continue
                     node, entry = shown
                 if not readdir_reply(token, name, entry, offset + 1):
-                    self.view.table.forget(node, 0)
+                    cursor.unsent = node
                     break
+                if node.attributes is None:
+                    folder.kernel_listing = None  # a link, whose level can change unnoticed
                 node.lookups += 1
                 offset += 1
                 resume.append(at + 1)
@@ -122,17 +141,23 @@ class Listings(Handlers):
         view = self.view
         place = view.child(folder, name)
         if place.level is HIDDEN:
+            if place.rule is DOT_ENV and is_folder(view.stat(folder, place)):
+                folder.kernel_listing = None  # it may be on its way to being a virtualenv
             return None
-        found = view.stat(folder, place) if folder_fd is None else stat_at(folder_fd, name)
+        found = (
+            view.stat(folder, place) if folder_fd is None else view.store.stat_in(folder_fd, name)
+        )
         if found is None:
             return None
         try:
             return view.enter(folder, name, place, found)
         except Denied as denied:
+            folder.kernel_listing = None
             if denied.decision.verdict is Verdict.MISSING:
                 return None
         node, entry = view.admit(folder, name, place, found, place, Sight.TYPE_ONLY)
         entry.entry_timeout = entry.attr_timeout = 0  # so that a stat is asked, and refused
+        node.attributes = None
         return node, entry
 
     def _judge(self, folder: Folder, name: bytes) -> None:
@@ -141,7 +166,10 @@ class Listings(Handlers):
             self.view.table.forget(shown[0], 0)
 
     async def releasedir(self, fh: int) -> None:
-        self._cursors.pop(fh, None)
+        cursor = self._cursors.pop(fh)
+        cursor.folder.readers -= 1
+        if cursor.unsent and self.nodes.get(cursor.unsent.id) is cursor.unsent:
+            self.view.table.forget(cursor.unsent, 0)
 
     @handler
     def fsyncdir(self, fh: int, datasync: bool) -> None:

@@ -124,13 +124,13 @@ class Lookups(Handlers):
         if text is None:
             self.view.drop(*node.names[0][:2])
             raise FUSEError(errno.ESTALE)
-        ends = [self.gate.read_link(self.gate.existing(place)[0], text) for place in places]
-        link, end = places[0], ends[0]
+        routes = [self.gate.read_link(self.gate.existing(place)[0], text) for place in places]
+        link, end = places[0], routes[0].end
         if link.level > end.level or self.gate.has_rules_below(link, end):
             if len(self.followed) > _MAX_FOLLOWERS:
                 self.followed.clear()
             self.followed[ctx.pid] = (link, end.path, time.monotonic())
-        return self.view.link_text(node.names[0].folder, text, end)
+        return self.view.link_text(node.names[0].folder, text, routes[0])
 
     @handler
     def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:

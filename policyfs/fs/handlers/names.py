@@ -1,9 +1,7 @@
 """Making, removing and moving names."""
 
-import contextlib
 import errno
 import os
-from collections.abc import Iterator
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
@@ -12,8 +10,6 @@ from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
 from policyfs.policy.atlas import Place
 from policyfs.policy.decision import Sight
-
-_AS_DAEMON = contextlib.nullcontext()
 
 
 class Names(Handlers):
@@ -55,8 +51,8 @@ class Names(Handlers):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         node = self.nodes[inode]
+        sources = [self.as_spelt(each, ctx, again=True) for each in self.view.places(node)]
         folder, place = self.name_in(new_parent_inode, new_name, ctx)
-        sources = self.view.places(node)
         for source in sources:
             self.gate.make_link(source, place)
         sight = self.gate.see_new(place)
@@ -91,7 +87,7 @@ class Names(Handlers):
         if flags & ~(syscalls.RENAME_NOREPLACE | syscalls.RENAME_EXCHANGE):
             raise FUSEError(errno.EINVAL)
         exchange = bool(flags & syscalls.RENAME_EXCHANGE)
-        old_folder, old = self.name_in(parent_inode_old, name_old, ctx)
+        old_folder, old = self.name_in(parent_inode_old, name_old, ctx, again=True)
         new_folder, new = self.name_in(parent_inode_new, name_new, ctx)
         self.gate.move(old, new, exchange)
         self.store.rename(old.path, new.path, flags)
@@ -104,13 +100,15 @@ class Names(Handlers):
         self._arrive(moved, new_folder, name_new, new)
         old_folder.listing = old_folder.attributes = None
 
-    def name_in(self, parent: int, name: bytes, caller: RequestContext) -> tuple[Folder, Place]:
+    def name_in(
+        self, parent: int, name: bytes, caller: RequestContext, again: bool = False
+    ) -> tuple[Folder, Place]:
         folder = self.view.folder(parent)
         place = self.view.child(folder, name)
-        return folder, self.as_spelt(place, caller) if self.followed else place
+        return folder, self.as_spelt(place, caller, again) if self.followed else place
 
-    def as_caller(self, caller: RequestContext) -> contextlib.AbstractContextManager[None]:
-        return _owning_as(caller) if self.gate.policy.options.allow_other else _AS_DAEMON
+    def as_caller(self, caller: RequestContext) -> "_AsCaller":
+        return _AsCaller(caller, self.gate.policy.options.allow_other)
 
     # Bookkeeping, which must not wait for anything: the change has been made.
 
@@ -154,11 +152,22 @@ class Names(Handlers):
             self.view.notifier.drop_attributes(node)
 
 
-@contextlib.contextmanager
-def _owning_as(caller: RequestContext) -> Iterator[None]:
-    try:
-        if not syscalls.own_new_files_as(caller.uid, caller.gid):
+class _AsCaller:
+    """New files get the caller's umask and, if other users may enter, belong to the caller."""
+
+    __slots__ = ("_caller", "_other_users")
+
+    def __init__(self, caller: RequestContext, other_users: bool) -> None:
+        self._caller = caller
+        self._other_users = other_users
+
+    def __enter__(self) -> None:
+        if self._other_users and not syscalls.own_new_files_as(self._caller.uid, self._caller.gid):
+            self.__exit__()
             raise FUSEError(errno.EPERM)  # only root can make a file for another user
-        yield
-    finally:
-        syscalls.own_new_files_as(os.geteuid(), os.getegid())
+        os.umask(self._caller.umask)
+
+    def __exit__(self, *_: object) -> None:
+        os.umask(0o077)
+        if self._other_users:
+            syscalls.own_new_files_as(os.geteuid(), os.getegid())
