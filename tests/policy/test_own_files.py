@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from policyfs.client import Mount
+from policyfs.client import Launch, Mount
 from tests.policy.calls import append, content, exchange, names, outcome
 from tests.support import sh, write_levels, write_rego, write_tree
 
@@ -71,3 +71,10 @@ def test_the_state_folder_and_the_trash_are_hidden(mount, root, monkeypatch):
         client.trash(str(root / "a"))
     assert (names(root / "state"), names(root / "data")) == (["policyfs"], ["Trash"])
     assert sh("find . | sort", view).split() == [".", "./data", "./state"]
+
+
+def test_a_private_mount_is_hidden_from_other_mounts(mount, root):
+    view = mount("--insecure-open", "--readonly")
+    with Launch({"roots": [str(write_tree(root, {"a": "x"}))]}, "test").wait() as private:
+        assert content(view / root.relative_to("/") / "a") == "x"
+        assert outcome(os.lstat, f"{view}{os.path.dirname(private.mountpoint)}") == "ENOENT"

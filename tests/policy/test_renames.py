@@ -147,3 +147,12 @@ def test_a_hard_link_to_a_symlink_is_judged_where_it_lands(mount, root):
     view = mount(root, levels={"b/key": "hidden"})
     assert outcome(os.link, view / "a/link", view / "b/link", follow_symlinks=False) == "EACCES"
     assert outcome(os.rename, view / "a/link", view / "b/link") == "EACCES"
+
+
+def test_a_listing_obeys_the_rules_of_the_path_that_the_host_moves_it_to(mount, root):
+    view = mount(write_tree(root, {"mine/sub/a.yml": "x"}), levels={"config/*/*.yml": "hidden"})
+    for old, new, listed in (("mine", "config", []), ("config", "mine", ["a.yml"])):
+        assert names(view / old / "sub") == names(view / old / "sub") != listed
+        (root / old).rename(root / new)
+        eventually((view / new).exists)
+        assert names(view / new / "sub") == listed

@@ -172,3 +172,13 @@ def test_loops_and_dangling_links_behave_as_on_disk(mount, root):
     ]
     append(view / "dangling")
     assert content(root / "absent") == "more"
+
+
+def test_a_listing_follows_a_link_that_the_host_turns_in_another_folder(mount, root):
+    write_tree(root, {"near/": "", "far/open": "x"})
+    link_all(root, {"near/link": "../far/step", "far/step": "open"})
+    view = mount(root, levels=RULES)
+    for target, listed in (("open", ["link"]), ("a.hidden", []), ("open", ["link"])):
+        sh(f"ln -sfn {target} far/step", root)
+        for _ in range(3):
+            eventually(lambda listed=listed: names(view / "near") == listed)
