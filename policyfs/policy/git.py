@@ -1,30 +1,127 @@
-"""Decides what a mount shows of each git repository."""
+"""Decides what a mount shows of each git repository.
 
+These hooks sit on the paths of lookup and open, so they only notice that a repository is new or
+has changed. The inspection itself (git_inspection.py) runs while the request waits.
+"""
+
+import contextlib
 import os
+import time
 from collections.abc import Callable
+from functools import cached_property
+from stat import S_ISDIR
+from typing import TYPE_CHECKING
 
 from policyfs.policy.atlas import Atlas
-from policyfs.policy.builtin import GIT_FOLDER
+from policyfs.policy.git_record import Records, identity
+from policyfs.policy.levels import PROTECTED, PolicyError
 from policyfs.policy.policy import Policy
+from policyfs.policy.waiting import wait_for
+
+if TYPE_CHECKING:
+    from policyfs.policy.git_inspection import Inspector
 
 
 class Repositories:
     def __init__(self, policy: Policy, atlas: Atlas, tell: Callable[[str], None]) -> None:
+        self._policy = policy
         self._atlas = atlas
+        self._tell = tell
+        self._safe = policy.git == "safe"
+        self._records = Records(atlas.disk)
+        self._met: dict[str, tuple[int, ...]] = {}  # each `.git`, as it was when last judged
+
+    @cached_property
+    def _inspector(self) -> "Inspector":
+        from policyfs.policy.git_inspection import Inspector  # not paid for without a repository
+
+        return Inspector(self._policy, self._atlas, self._records, self._tell)
 
     def judge_roots(self) -> None:
-        """Once, before the mount starts."""
+        """Once, before the mount starts. A repository above a root may keep its hooks inside."""
+        for root in self._atlas.roots.paths:
+            self.judge(os.path.join(root, ".git"))
+            above = root
+            while self._safe and above != "/":
+                above = os.path.dirname(above)
+                if os.path.lexists(dot_git := os.path.join(above, ".git")):
+                    self._inspector.meet(dot_git)
+                    break
+        for root in self._atlas.roots.paths:
+            if (place := self._atlas.locate(root)).level >= PROTECTED:
+                raise PolicyError(f"the root {root} is itself {place.level.label} ({place.rule})")
 
     def enter(self, folder: str) -> None:
         """Before the first name in a visible folder is judged."""
+        self.judge(f"{folder.rstrip('/')}/.git")
 
     def judge(self, path: str) -> None:
         """Whenever a `.git` that no rule hides is met. It may not exist."""
-        self._atlas.mark(path, GIT_FOLDER)
+        try:
+            found = self._atlas.disk.stat(path)
+        except PermissionError:
+            return  # nor can anything else in that folder be reached
+        if found is None:
+            return
+        is_folder = S_ISDIR(found.st_mode)
+        stamp = (*identity(found), 0 if is_folder else found.st_ctime_ns)
+        if self._records.is_own_file(found):
+            if is_folder and not self._records.knows(path):
+                self._adopt(path)  # it was moved here
+        elif self._met.get(path) != stamp and (self._safe or not is_folder):
+            wait_for(("git", path), lambda: self._meet(path, stamp))
+
+    def _meet(self, path: str, stamp: tuple[int, ...]) -> None:
+        self._inspector.meet(path)
+        self._met[path] = stamp
+
+    def _adopt(self, path: str) -> None:
+        repository = self._records.repository(path)
+        repository.is_own = True
+        repository.worktrees = frozenset([os.path.dirname(path)])
 
     def made(self, path: str) -> None:
         """After any name is made through the mount."""
+        with contextlib.suppress(OSError):  # then it counts as the host's
+            if path.endswith("/.git"):
+                found = self._atlas.disk.stat(path)
+                # A hard link is no new file.
+                if found and (S_ISDIR(found.st_mode) or found.st_nlink == 1):
+                    self._records.note_own(path)
+                    if S_ISDIR(found.st_mode):
+                        self._adopt(path)
+                        self._records.repository(path).inspected_at = time.time_ns()
+            elif "/.git/" in path or path.startswith(self._records.other_folders):
+                self._records.note_made_inside(path)
 
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool:
         """On every open. True makes the gate judge the path anew."""
-        return False
+        records = self._records
+        if "/.git/" in path:
+            # The host may have moved the repository here, along with what the kernel knows of it.
+            dot_git = path[: path.rindex("/.git/") + len("/.git")]
+            if not records.knows(dot_git) and self._atlas.roots.contain(dot_git):
+                self.judge(dot_git)
+                return True
+        elif not path.startswith(records.other_folders):
+            return False
+        repository, changed_at = records.holder(path), found.st_ctime_ns
+        if repository is None:
+            return False
+        if not repository.has_seen(changed_at) and not records.was_written_here(path, found):
+            wait_for(("git", path), lambda: self._inspector.inspect(repository, changed_at))
+        return repository.is_hidden or flags & os.O_ACCMODE != os.O_RDONLY
+
+
+def denied_history(policy: Policy, atlas: Atlas, worktree: str) -> list[str]:
+    """The real paths in a repository's index or history that the policy denies reading.
+
+    It does not depend on the --git mode. Raises PolicyError if the repository cannot be inspected.
+    """
+    from policyfs.policy.git_files import Uninspectable
+    from policyfs.policy.git_inspection import denied_in_history
+
+    try:
+        return sorted(denied_in_history(policy, atlas, worktree))
+    except (Uninspectable, OSError, ValueError) as error:
+        raise PolicyError(f"the repository {worktree} cannot be inspected: {error}") from None
