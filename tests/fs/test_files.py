@@ -96,10 +96,11 @@ def test_a_shared_mapping_reads_and_writes(folder):
     assert (folder / "f").read_bytes().strip(b"\0") == b"mapwrite" + bytes(4991) + b"\1"
 
 
-def test_an_appending_handle_can_be_mapped_to_read(folder):
-    (folder / "f").write_text("abc")
-    with (folder / "f").open("a+b") as log:
-        assert mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ)[:] == b"abc"
+def test_an_appending_handle_cannot_be_mapped(sides):
+    """Unlike on a plain folder: a mapping would let it do more than append."""
+    (sides.view / "f").write_text("abc")
+    with (sides.view / "f").open("a+b") as log:
+        assert outcome(mmap.mmap, log.fileno(), 0) == "ENODEV"
 
 
 def test_an_unlinked_file_works_until_closed(folder):

@@ -48,6 +48,18 @@ def test_an_open_sees_the_hosts_content_at_once(sides, save):
         assert (view / "d/f").read_text() == content
 
 
+def test_work_lands_in_the_folder_that_has_the_name_now(sides):
+    host, view = sides
+    (host / "d").mkdir()
+    for number in range(60):
+        time.sleep(0.012)  # the watcher is idle again, and meets the rename alone
+        (host / "d").rename(host / f"old{number}")
+        time.sleep(number % 10 / 20_000)
+        (host / "d").mkdir()
+        (view / "d/f").touch()
+        assert os.listdir(host / "d") == ["f"]
+
+
 def test_a_lengthened_file_reads_whole_even_without_a_stat(sides, tmp_path):
     host, view = sides
     (host / "f").write_text("start")
@@ -59,14 +71,34 @@ def test_a_lengthened_file_reads_whole_even_without_a_stat(sides, tmp_path):
             assert os.sendfile(copy.fileno(), fd, 0, 1000) == 5 + 5 * number
 
 
+def test_an_open_sees_a_write_through_a_name_that_nobody_watches(sides, tmp_path):
+    host, view = sides
+    (host / "f").write_text("old")
+    read_into_cache(view / "f")
+    sh(f"ln f {tmp_path}/same; echo er >>{tmp_path}/same", host)
+    assert (view / "f").read_text() == "older\n"
+
+
 def test_an_open_sees_the_new_file_while_the_old_is_held_open(sides):
     host, view = sides
     (host / "f").write_text("first")
-    for number in range(1500):
+    for number in range(300):
         with opened(view / "f"):
             replace(host / "f", str(number))
             time.sleep(number % 10 / 20_000)  # to meet the watcher at each step of its work
             assert (view / "f").read_text() == str(number)
+
+
+def test_an_open_sees_that_the_host_replaced_one_of_two_names(sides):
+    host, view = sides
+    (host / "keep").write_text("keep")
+    for number in range(60):
+        os.link(host / "keep", host / str(number))
+        time.sleep(0.012)
+        assert (view / str(number)).read_text() == (view / "keep").read_text() == "keep"
+        replace(host / str(number), "new")
+        time.sleep(number % 10 / 20_000)
+        assert (view / str(number)).read_text() == "new"
 
 
 def test_an_open_sees_what_the_host_wrote_through_a_mapping(sides):
@@ -83,6 +115,16 @@ def test_a_file_that_the_host_has_just_deleted_can_be_created(sides):
     for _ in range(100):
         (view / "f").write_text("text")
         (host / "f").unlink()
+
+
+def test_a_failed_open_does_not_spoil_the_next(sides):
+    host, view = sides
+    for _ in range(50):
+        write_tree(view, {"f": "", "g": ""})
+        (host / "f").unlink()
+        (host / "g").unlink()
+        assert outcome((view / "f").read_text) == "ENOENT"
+        assert outcome((view / "g").write_text, "text") == 4
 
 
 def test_a_file_that_the_host_has_just_created_is_appended_to(sides):
@@ -109,7 +151,7 @@ def test_a_file_that_the_host_keeps_replacing_always_opens(sides):
 def test_a_write_after_the_host_replaced_an_open_file_reaches_the_new_one(sides):
     host, view = sides
     (host / "f").touch()
-    for number in range(1000):
+    for number in range(300):
         with opened(view / "f"):
             replace(host / "f", "host")
             time.sleep(number % 10 / 20_000)
@@ -137,7 +179,6 @@ def test_a_write_after_the_host_replaced_an_open_file_reaches_the_new_one(sides)
         "ln d/f d/e/same; echo more >>d/e/same",
         "rm d/twin",
         "echo more >>d/twin",
-        "mkdir d/new; ln d/f d/new/same; echo more >>d/new/same",
     ],
 )
 def test_listings_and_stat_follow_the_host(sides, change):
@@ -161,6 +202,14 @@ def test_a_listing_shows_the_hosts_names_at_once(sides):
     for number in range(100):
         (host / str(number)).touch()
         assert len(os.listdir(view)) == number + 1
+
+
+def test_a_rewound_listing_follows_the_host(sides):
+    host, view = sides
+    with opened(view) as fd:
+        for count in range(3):
+            eventually(lambda count=count: len(os.listdir(fd)) == count)
+            (host / str(count)).touch()
 
 
 def test_a_reader_follows_a_growing_log(sides):

@@ -1,6 +1,9 @@
 """Links, renames and listings behave as on a plain folder."""
 
 import os
+import time
+
+import pytest
 
 from tests.fs.calls import EXCHANGE, NOREPLACE, opened, outcome, rename
 from tests.support import sh, write_tree
@@ -22,6 +25,11 @@ def test_hard_links_are_one_file(folder):
     assert (folder / "a").read_text() == "longer"
     assert (folder / "a").samefile(folder / "d/b")
     assert (folder / "a").stat().st_nlink == 2
+
+
+def test_a_hard_link_opens_after_another_folder_became_a_symlink(folder):
+    script = "echo x >a; ln a b; cat b; mkdir d; ls -l >/dev/null; cat a; mkdir d/e; mv d g; ln -s g d; ln a c; cat c"
+    assert sh(script, folder) == "x\n" * 3
 
 
 def test_open_children_follow_a_renamed_folder(folder):
@@ -113,6 +121,20 @@ def test_deleting_while_listing_misses_nothing(folder):
     for entry in os.scandir(folder):
         os.unlink(entry.path)
     assert os.listdir(folder) == []
+
+
+@pytest.mark.parametrize("meanwhile", ["ls", "touch new; ls", "touch new; ls; ls"])
+def test_a_listing_under_way_keeps_every_name(folder, meanwhile):
+    names = {f"{number:0200}" for number in range(400)}  # more than one getdents call returns
+    write_tree(folder, dict.fromkeys(names, ""))
+    assert set(os.listdir(folder)) == names
+    time.sleep(0.03)  # for the watcher to pass over our own changes
+    os.listdir(folder)
+    with os.scandir(folder) as entries:
+        first = next(entries)
+        sh(meanwhile, folder)
+        listed = [entry.name for entry in (first, *entries) if entry.name != "new"]
+    assert (len(listed), set(listed)) == (len(names), names)
 
 
 def test_a_rewound_listing_shows_new_names(folder):

@@ -49,11 +49,26 @@ def test_the_view_catches_up_with_random_changes_from_both_sides(shared_folder, 
     ):
         for number in range(STEPS // 2):
             step = random_step(rng, paths_below(host))
-            # A new hard link, or a write to a deleted name, need not tell the watcher.
+            # A new hard link need not tell the watcher.
             if step.operation != "link":
                 assert rng.choice([on_host, mounted]).apply(step) != "EIO"
             if number % 50 == 49:
                 eventually(lambda: outcome(snapshot, view) == snapshot(host), within=3)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_open_that_succeeds_has_reached_the_hosts_file(shared_folder, seed):
+    rng, reached = random.Random(seed), 0
+    with shared_folder("default") as (host, view), contextlib.closing(Actor(host)) as on_host:
+        for number in range(STEPS):
+            step = random_step(rng, paths_below(host))
+            on_host.apply(step)
+            for path in (step.path, step.other):
+                if isinstance(content := outcome((view / path).read_bytes), bytes):
+                    assert content == outcome((host / path).read_bytes), f"step {number}: {step}"
+                    reached += 1
+                assert content not in ("ESTALE", "EIO"), f"step {number}: {step}"
+    assert reached > 50
 
 
 def random_rules(rng):
