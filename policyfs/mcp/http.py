@@ -1,5 +1,6 @@
 """Streamable HTTP at /mcp, behind a bearer token and the Host and Origin checks."""
 
+import asyncio
 import hmac
 import socket
 from collections.abc import Sequence
@@ -56,4 +57,10 @@ async def serve_http(
         ws="none",
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    await uvicorn.Server(config).serve([listener])
+    http = uvicorn.Server(config)
+    serving = asyncio.create_task(http.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        http.should_exit = True
+        await serving
