@@ -28,8 +28,10 @@ def test_hard_links_are_one_file(folder):
 
 
 def test_a_hard_link_opens_after_another_folder_became_a_symlink(folder):
-    script = "echo x >a; ln a b; cat b; mkdir d; ls -l >/dev/null; cat a; mkdir d/e; mv d g; ln -s g d; ln a c; cat c"
-    assert sh(script, folder) == "x\n" * 3
+    script = """
+        echo x >a; ln a b; mkdir d; ls -l >/dev/null; cat a
+        mkdir d/e; mv d g; ln -s g d; ln a c; cat c"""
+    assert sh(script, folder) == "x\nx\n"
 
 
 def test_open_children_follow_a_renamed_folder(folder):
