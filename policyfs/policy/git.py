@@ -28,6 +28,7 @@ class Repositories:
         self._atlas = atlas
         self._tell = tell
         self._safe = policy.git == "safe"
+        self._started_at = time.time_ns()
         self._records = Records(atlas.disk)
         self._met: dict[str, tuple[int, ...]] = {}  # each `.git`, as it was when last judged
 
@@ -40,7 +41,7 @@ class Repositories:
     def judge_roots(self) -> None:
         """Once, before the mount starts. A repository above a root may keep its hooks inside."""
         for root in self._atlas.roots.paths:
-            self.judge(os.path.join(root, ".git"))
+            self.enter(root)
             above = root
             while self._safe and above != "/":
                 above = os.path.dirname(above)
@@ -54,14 +55,30 @@ class Repositories:
     def enter(self, folder: str) -> None:
         """Before the first name in a visible folder is judged."""
         self.judge(f"{folder.rstrip('/')}/.git")
+        if self._is_stray_git_folder(folder):
+            wait_for(("git", folder), lambda: self._meet_folder(folder))
+
+    def _is_stray_git_folder(self, folder: str) -> bool:
+        """One under another name may be reached before the `.git` file that leads to it."""
+        if folder in self._met or "/.git/" in folder + "/" or not self._stat(f"{folder}/index"):
+            return False
+        config = self._stat(f"{folder}/config")
+        is_hosts = config is not None and config.st_ctime_ns < self._started_at
+        return is_hosts and all(self._stat(f"{folder}/{name}") for name in ("HEAD", "objects"))
+
+    def _meet_folder(self, folder: str) -> None:
+        self._inspector.meet_folder(folder)
+        self._met[folder] = ()
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        try:
+            return self._atlas.disk.stat(path)
+        except PermissionError:
+            return None  # nor can anything else in that folder be reached
 
     def judge(self, path: str) -> None:
         """Whenever a `.git` that no rule hides is met. It may not exist."""
-        try:
-            found = self._atlas.disk.stat(path)
-        except PermissionError:
-            return  # nor can anything else in that folder be reached
-        if found is None:
+        if (found := self._stat(path)) is None:
             return
         is_folder = S_ISDIR(found.st_mode)
         stamp = (*identity(found), 0 if is_folder else found.st_ctime_ns)

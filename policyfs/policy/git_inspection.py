@@ -63,8 +63,12 @@ class Inspector:
         """For a git folder under another name, before any `.git` file has led to it."""
         if self._policy.git == "hidden":
             self._mark(folder, GIT_FOLDER)
-        else:
+        elif not self._records.knows(folder):
             self.inspect(self._records.repository(folder))
+        if (place := place_by_name(self._atlas, folder)).level >= PROTECTED:
+            # The walk that led here has judged the folder already, and goes on to a name in it.
+            for entry in self._files.entries(folder):
+                self._mark(entry.path, place.rule)
 
     def inspect(self, repository: Repository, changed_at: int | None = None) -> None:
         with self._locks.setdefault(repository.common, threading.RLock()):

@@ -19,6 +19,12 @@ def identity(found: os.stat_result) -> Identity:
     return found.st_dev, found.st_ino
 
 
+def _may_be_git_folder(names: list[str]) -> bool:
+    """That of a linked work tree or of a submodule."""
+    is_submodules = "modules" in names and {"objects", "refs", "logs"}.isdisjoint(names)
+    return is_submodules or names[-2:-1] == ["worktrees"]
+
+
 class Repository:
     """A git folder with objects. Its sets are replaced, not changed: threads share them."""
 
@@ -89,7 +95,7 @@ class Records:
             if len(self._written) >= _MAX_WRITTEN:
                 self._written = {}
             self._written[identity(found)] = (path, time.time_ns())
-        elif os.path.dirname(path).endswith("/worktrees") or "/modules/" in path:
+        elif _may_be_git_folder(path.rpartition("/.git/")[2].split("/")):
             self.note_own(path)
 
     def was_written_here(self, path: str, found: os.stat_result) -> bool:
