@@ -1,0 +1,48 @@
+import argparse
+
+from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
+from policyfs.cli.terminal import tell
+from policyfs.policy.levels import PolicyError
+
+EXAMPLES = """\
+  policyfs run -- bash
+  policyfs run --no-network -c levels.json ~/app ~/lib -- make test
+  policyfs run --write ~/.cache/pip -- .venv/bin/pip install -e ."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [ROOT...] -- COMMAND [ARGUMENT...]"
+    add = parser.add_argument
+    add("roots", nargs="*", metavar="ROOT", help="a folder to filter (default: the current one)")
+    for option, use in (("--read", "read"), ("--write", "change")):
+        add(
+            option,
+            action="append",
+            default=[],
+            metavar="PATH",
+            help=f"another folder or file that the command may {use}, unfiltered",
+        )
+    add("--no-network", action="store_true", help="leave the command only a loopback of its own")
+    add_policy_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from policyfs.client import MountError
+    from policyfs.sandbox import SandboxError, session
+
+    if not arguments.program:
+        arguments.parser.error("put the command after --, as in `policyfs run -- bash`")
+    options = policy_options(arguments, arguments.roots)._replace(symlinks="as_written")
+    if not options.roots and not options.insecure_open:
+        options = options._replace(roots=(".",))
+    request = session.Request(
+        arguments.program,
+        options._asdict(),
+        arguments.read,
+        arguments.write,
+        network=not arguments.no_network,
+    )
+    try:
+        return session.run(request, tell)
+    except (MountError, SandboxError) as error:
+        raise PolicyError(str(error)) from None

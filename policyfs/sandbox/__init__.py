@@ -1,0 +1,5 @@
+"""`policyfs run`: a bubblewrap sandbox in which the roots exist only as the mount shows them."""
+
+
+class SandboxError(Exception):
+    """The sandbox cannot be made as asked, so the command has not run. The message is one line."""

@@ -1,0 +1,94 @@
+"""Starts bubblewrap with `init.py` as its first process."""
+
+import marshal
+import os
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from policyfs.sandbox import SandboxError, init, syscall_filter
+from policyfs.sandbox.streams import Streams
+from policyfs.sandbox.toolchains import INTERPRETER
+
+_ISOLATION = (
+    *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+)
+# A setting, the value at which it stops bubblewrap, and the remedy.
+_OBSTACLES = (
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor restricts user namespaces: give bwrap a profile with `userns,` (see docs/run.md)",
+    ),
+    ("kernel/unprivileged_userns_clone", "0", "set the sysctl kernel.unprivileged_userns_clone=1"),
+    ("user/max_user_namespaces", "0", "raise the sysctl user.max_user_namespaces above 0"),
+)
+
+
+class Bubblewrap:
+    def __init__(self, network: bool) -> None:
+        self._fds: list[int] = []
+        self._words = [*_ISOLATION, "--seccomp", self.data(syscall_filter.program())]
+        if not network:
+            self._words.append("--unshare-net")
+        self.channel, self._far_end = (
+            end.detach() for end in socket.socketpair(type=socket.SOCK_SEQPACKET)
+        )
+
+    def data(self, content: bytes) -> str:
+        """A descriptor from which the content can be read in the sandbox, until it has started."""
+        self._fds.append(fd := os.memfd_create("policyfs"))
+        with open(fd, "wb", closefd=False) as file:
+            file.write(content)
+            file.seek(0)
+        return str(fd)
+
+    def start(
+        self,
+        layout: Sequence[str],
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        streams: Streams,
+    ) -> None:
+        """Returns once the sandbox is complete and the command is starting."""
+        terminal = streams.terminal
+        orders = (
+            [*map(os.fsencode, command)],
+            {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
+            streams.inner,
+            terminal.inner if terminal else None,
+            bool(terminal and terminal.wanted_at_once()),
+        )
+        options = b"".join(os.fsencode(word) + b"\0" for word in (*self._words, *layout))
+        script = f"/proc/self/fd/{self.data(Path(init.__file__).read_bytes())}"
+        first = [INTERPRETER, "-ISB", script, str(self._far_end), self.data(marshal.dumps(orders))]
+        try:
+            self._process = subprocess.Popen(
+                ["bwrap", "--args", self.data(options), *first],
+                pass_fds=[*self._fds, self._far_end, *streams.inner],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise SandboxError("bwrap is not installed; install the bubblewrap package") from None
+        for fd in (*self._fds, self._far_end):
+            os.close(fd)
+        if init.receive(self.channel)[0] != init.READY:
+            complaint = " ".join(os.fsdecode(self._process.communicate()[1]).split())
+            raise SandboxError(f"cannot set up the sandbox: {complaint}; {remedy()}")
+
+    def stop(self) -> None:
+        """Returns once no process is left in the sandbox."""
+        os.close(self.channel)
+        self._process.communicate()
+
+
+def remedy(settings: Path = Path("/proc/sys")) -> str:
+    for name, blocking, advice in _OBSTACLES:
+        if (settings / name).exists() and (settings / name).read_text().strip() == blocking:
+            return advice
+    return "`policyfs doctor` checks what this machine lacks"

@@ -1,0 +1,174 @@
+"""The sandbox's file tree, as arguments for bubblewrap.
+
+Nothing is hidden by mounting over it. Such a cover falls off when the owner saves the file anew,
+and needs a placeholder where the file does not exist yet. Instead, a read-only folder that holds
+something hidden is rebuilt from its other entries, and a writable one is refused.
+"""
+
+import enum
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from policyfs.client import PrivateMount
+from policyfs.sandbox import SandboxError, system
+from policyfs.sandbox.paths import MountTable, below, entries, follow, inside
+from policyfs.sandbox.toolchains import Toolchains
+
+_MAX_REBUILT_ENTRIES = 1000  # bubblewrap takes 9,000 arguments, and slows with each mount
+
+
+class Kind(enum.Enum):
+    SYSTEM = "a system folder or toolchain"
+    FRESH = "empty and writable"
+    READ = "--read"
+    WRITE = "--write"
+    ROOT = "a root"
+
+
+class Layout:
+    """All that can be worked out while the daemon is still starting."""
+
+    def __init__(
+        self,
+        roots: Sequence[str],
+        read: Sequence[str],
+        write: Sequence[str],
+        environment: Mapping[str, str],
+    ) -> None:
+        self._table = MountTable()
+        self._kinds: dict[str, Kind] = {}
+        self._links: dict[str, str] = {}
+        self._roots = [os.path.realpath(root) for root in roots]
+        self._root_spellings = self._spellings(self._roots)
+        self._writable = [*self._root_spellings, *map(os.path.realpath, write)]
+        self._kernel_folders = system.kernel_folders()
+
+        toolchains = Toolchains(environment, self._writable)
+        self._secrets = {*system.privileged_files(), *toolchains.credentials}
+        for route in map(follow, [*system.needed(environment), *toolchains.paths]):
+            if os.path.exists(route.end) and not route.link_in(self._writable):
+                self._kinds[route.end] = Kind.SYSTEM
+                self._links |= route.links
+        for route in map(follow, system.scratch_folders(environment)):
+            if route.end not in ("/", *system.FOLDERS) and not inside(route.end, ["/dev", "/proc"]):
+                self._kinds[route.end] = Kind.FRESH
+                self._links |= route.links
+        for kind, paths in ((Kind.WRITE, write), (Kind.READ, read)):
+            for path in paths:
+                self._add_unfiltered(kind, path)
+        for spelling in (*roots, environment.get("PWD", "/")):
+            if inside((route := follow(spelling)).end, self._roots):
+                self._links |= route.links
+        self._kinds |= dict.fromkeys(self._roots, Kind.ROOT)
+        self._drop_covered()
+
+    def _spellings(self, paths: Iterable[str]) -> set[str]:
+        return {spelling for path in paths for spelling in self._table.spellings(path)}
+
+    def _add_unfiltered(self, kind: Kind, path: str) -> None:
+        route = follow(path)
+        try:
+            os.stat(path)
+        except OSError as error:
+            raise SandboxError(f"{kind.value} {path}: {error.strerror}") from None
+        if inside(route.end, self._root_spellings) or below(route.end, self._root_spellings):
+            raise SandboxError(
+                f"{kind.value} {path} overlaps a root and would show it unfiltered; "
+                "name a folder beside the root, or make this one a root"
+            )
+        if link := route.link_in(self._writable):
+            raise SandboxError(
+                f"{kind.value} {path} goes through the symlink {link}, which a command can change; "
+                f"name {route.end} if that is what you mean"
+            )
+        self._kinds[route.end] = kind
+        self._links |= route.links
+
+    def _drop_covered(self) -> None:
+        """Keeps only what changes something, parents first."""
+        wanted, self._kinds = self._kinds, {}
+        for path, kind in sorted(wanted.items()):
+            holder = self.kind_at(path)
+            if kind is Kind.SYSTEM:
+                keep = holder in (None, Kind.FRESH)
+            elif kind is Kind.FRESH:
+                keep = holder in (None, Kind.FRESH, Kind.SYSTEM)
+            else:
+                keep = holder is not Kind.ROOT
+            if keep:
+                self._kinds[path] = kind
+
+    def kind_at(self, path: str) -> Kind | None:
+        holder = inside(path, reversed(self._kinds))
+        return self._kinds[holder] if holder else None
+
+    def working_folder(self) -> str:
+        here = os.getcwd()
+        shown = self.kind_at(here) in (Kind.ROOT, Kind.READ, Kind.WRITE)
+        return here if shown else self._roots[0]
+
+    def arguments(self, mount: PrivateMount) -> list[str]:
+        trashes = [f"{path}/.Trash{end}" for path in self._kinds for end in ("", f"-{os.getuid()}")]
+        private = self._spellings(mount.private_paths) | {*self._table.windows()}
+        private |= {*filter(os.path.lexists, trashes)}
+        fresh = [path for path, kind in self._kinds.items() if kind is Kind.FRESH]
+        hidden = {*private, *self._root_spellings, *self._secrets}
+        words: list[str] = []
+        rebuilt = ["/"]
+        for path, kind in self._kinds.items():
+            if kind in (Kind.READ, Kind.WRITE):
+                _refuse_private(kind, path, private)
+            if kind is Kind.ROOT:
+                words += _root(path, f"{mount.mountpoint}/{mount.relative(path)}")
+            elif kind is Kind.FRESH:
+                words += ["--perms", "1777" if path.endswith("/tmp") else "0700", "--tmpfs", path]
+            elif kind is Kind.WRITE:
+                words += ["--bind", path, path]
+            elif kind is Kind.READ or not inside(path, hidden):
+                if left_out := below(path, [*hidden, *fresh]):
+                    words += ["--tmpfs", path, *_rebuild(path, left_out)]
+                    rebuilt.append(path)
+                else:
+                    words += ["--ro-bind", path, path]
+        for link, text in self._links.items():
+            if self.kind_at(link) in (None, Kind.FRESH) and not inside(link, ["/dev", *hidden]):
+                words += ["--symlink", text, link]
+        read_only = [word for path in rebuilt for word in ("--remount-ro", path)]
+        return [*self._kernel_folders, *words, *read_only]
+
+
+def _refuse_private(kind: Kind, path: str, private: set[str]) -> None:
+    if closed := inside(path, private):
+        raise SandboxError(f"{kind.value} {path}: no sandbox may see {closed}")
+    if kind is Kind.WRITE and (held := below(path, private)):
+        raise SandboxError(
+            f"--write {path} holds {min(held)}, which cannot be kept hidden in a writable folder; "
+            "name a folder further down, or use --read"
+        )
+
+
+def _root(path: str, view: str) -> Iterator[str]:
+    if path != "/":
+        yield from ("--bind", view, path)
+        return
+    for entry in entries(view):  # one by one, which leaves room for /dev and /proc
+        if entry.is_symlink():
+            yield from ("--symlink", os.readlink(entry), f"/{entry.name}")
+        elif os.access(entry, os.R_OK):
+            yield from ("--bind", entry.path, f"/{entry.name}")
+
+
+def _rebuild(folder: str, left_out: list[str]) -> Iterator[str]:
+    kept = [entry for entry in entries(folder) if entry.path not in left_out]
+    if len(kept) > _MAX_REBUILT_ENTRIES:
+        raise SandboxError(
+            f"cannot hide {min(left_out)}: {folder} has over {_MAX_REBUILT_ENTRIES} other entries; "
+            "move it, or show a folder that does not hold it"
+        )
+    for entry in kept:
+        if entry.is_symlink():
+            yield from ("--symlink", os.readlink(entry), entry.path)
+        elif entry.is_dir() and (deeper := below(entry.path, left_out)):
+            yield from ("--dir", entry.path, *_rebuild(entry.path, deeper))
+        else:
+            yield from ("--ro-bind-try", entry.path, entry.path)

@@ -1,0 +1,78 @@
+"""What the sandbox needs of the operating system, and what it must not get with it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from stat import S_IROTH, S_IRUSR, S_IXOTH
+
+from policyfs.sandbox.paths import entries
+
+FOLDERS = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"),
+    *("/nix/store", "/gnu/store", "/var/lib/ca-certificates"),
+    *("/sys/devices/system", "/sys/fs/cgroup", "/sys/kernel/mm"),  # runtimes size themselves here
+)
+# Often links into /run. Only the files come along: their folders hold the resolver's sockets.
+_LINKED_FILES = ("/etc/resolv.conf", "/etc/hosts", "/etc/localtime")
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_SCRATCH_VARIABLES = (
+    *("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+)
+
+
+def needed(environment: Mapping[str, str]) -> list[str]:
+    return [*FOLDERS, *_LINKED_FILES, *_named_by(_CERTIFICATE_VARIABLES, environment)]
+
+
+def scratch_folders(environment: Mapping[str, str]) -> list[str]:
+    """Where programs expect to be able to write."""
+    return ["/tmp", "/var/tmp", environment["HOME"], *_named_by(_SCRATCH_VARIABLES, environment)]
+
+
+def _named_by(variables: tuple[str, ...], environment: Mapping[str, str]) -> list[str]:
+    return [path for name in variables if os.path.isabs(path := environment.get(name, ""))]
+
+
+def privileged_files(folder: str = "/etc") -> Iterator[str]:
+    """What the caller can read but other users cannot. Root owns it even with no capabilities."""
+    for entry in entries(folder):
+        if entry.is_symlink():
+            continue
+        if not _mode(entry) & (S_IXOTH if entry.is_dir() else S_IROTH):
+            if os.access(entry.path, os.X_OK if entry.is_dir() else os.R_OK):
+                yield entry.path
+        elif entry.is_dir():
+            yield from privileged_files(entry.path)
+
+
+def kernel_folders() -> list[str]:
+    """bubblewrap's arguments for /dev and /proc."""
+    words = ["--dev", "/dev", "--proc", "/proc"]
+    # Only for root, since the kernel lets no nested sandbox mount a /proc once part is covered.
+    if os.geteuid() == 0:
+        for entry in entries("/proc"):
+            if entry.is_dir(follow_symlinks=False) and not entry.name.isdigit():
+                words += ["--ro-bind", entry.path, entry.path]
+        for path in _root_only("/proc"):
+            words += ["--ro-bind", "/dev/null", path]
+        words += ["--tmpfs", "/proc/sys/net", "--remount-ro", "/proc/sys/net"]
+    return words
+
+
+def _root_only(folder: str) -> Iterator[str]:
+    for entry in entries(folder):
+        if entry.is_file(follow_symlinks=False):
+            if _mode(entry) & (S_IRUSR | S_IROTH) == S_IRUSR:
+                yield entry.path
+        elif f"{entry.path}/".startswith("/proc/sys/") and entry.path != "/proc/sys/net":
+            yield from _root_only(entry.path)
+
+
+def _mode(entry: os.DirEntry[str]) -> int:
+    try:
+        return entry.stat(follow_symlinks=False).st_mode
+    except OSError:
+        return 0
