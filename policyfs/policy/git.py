@@ -112,7 +112,7 @@ class Repositories:
                 self._records.note_made_inside(path)
 
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool:
-        """On every open. True makes the gate judge the path anew."""
+        """Before a file is opened, moved, linked or removed. True makes the gate judge the path anew."""
         records = self._records
         if "/.git/" in path:
             # The host may have moved the repository here, along with what the kernel knows of it.
@@ -123,11 +123,13 @@ class Repositories:
         elif not path.startswith(records.other_folders):
             return False
         repository, changed_at = records.holder(path), found.st_ctime_ns
-        if repository is None:
+        if repository is None or S_ISDIR(found.st_mode):
             return False
         if not repository.has_seen(changed_at) and not records.was_written_here(path, found):
             wait_for(("git", path), lambda: self._inspector.inspect(repository, changed_at))
-        return repository.is_hidden or flags & os.O_ACCMODE != os.O_RDONLY
+        if writes := flags & os.O_ACCMODE != os.O_RDONLY:
+            records.note_written(path, found)
+        return repository.is_hidden or writes
 
 
 def denied_history(policy: Policy, atlas: Atlas, worktree: str) -> list[str]:

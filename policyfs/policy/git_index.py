@@ -14,7 +14,7 @@ _MAX_PATH_BYTES = 32_768
 
 def index_paths(content: bytes, id_bytes: int) -> set[bytes]:
     try:
-        return _parse(content, id_bytes) - {b""} if content else set()
+        return _parse(content, id_bytes) - {b""}
     except (ValueError, IndexError, struct.error):
         raise Uninspectable("its index is damaged or of an unknown version") from None
 

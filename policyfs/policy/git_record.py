@@ -92,11 +92,15 @@ class Records:
         if found is None:
             return
         if not S_ISDIR(found.st_mode):
-            if len(self._written) >= _MAX_WRITTEN:
-                self._written = {}
-            self._written[identity(found)] = (path, time.time_ns())
+            self.note_written(path, found)
         elif _may_be_git_folder(path.rpartition("/.git/")[2].split("/")):
             self.note_own(path)
+
+    def note_written(self, path: str, found: os.stat_result) -> None:
+        if len(self._written) >= _MAX_WRITTEN:
+            self._written = {}
+        if found.st_nlink == 1:  # a hard link is no new file
+            self._written[identity(found)] = (path, time.time_ns())
 
     def was_written_here(self, path: str, found: os.stat_result) -> bool:
         """Inode numbers are soon used again, so the name and time must fit as well."""

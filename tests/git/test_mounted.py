@@ -1,8 +1,12 @@
 """Real git on real mounts."""
 
 import os
+import time
+
+import pytest
 
 from tests.git.support import commit
+from tests.plain_user import as_plain_user
 from tests.support import eventually, policyfs, run, sh, snapshot, write_levels
 
 
@@ -153,3 +157,31 @@ def test_the_default_is_hidden_with_a_policy_and_visible_is_ordinary(repo, mount
     sh(commit(".env"), repo)
     script = "git config a.b c; git show HEAD:.env"
     assert sh(script, mount(repo, "--git", "visible")) == "content of .env\n"
+
+
+@pytest.mark.parametrize(
+    "way", ["mv {} out", "ln {} out", "mv $(dirname {}) d; mv d/* out", "rm .git/index; cp {} out"]
+)
+def test_a_secret_staged_on_the_host_cannot_be_carried_out_of_the_git_folder(repo, mount, way):
+    view = mount(repo)
+    blob = sh("echo s >.env; git add .env; git rev-parse :.env", repo).strip()
+    assert fails(way.format(f".git/objects/{blob[:2]}/{blob[2:]}") + "; cat out >/dev/null", view)
+
+
+def test_work_through_the_mount_sets_off_no_inspection(repo, mount, own_state):
+    time.sleep(0.05)  # or the host's last write is as new as the first inspection
+    view = mount(repo)
+    before = snapshot(own_state / "policyfs/git")
+    sh(f"{commit('a')}; {commit('b')}; git status; git log -p; git reflog", view)
+    assert snapshot(own_state / "policyfs/git") == before
+
+
+def test_a_plain_user_commits_and_is_guarded(tmp_path, root):
+    script = f"""
+    export GIT_CONFIG_GLOBAL=$PWD/home/.gitconfig
+    set -e; cd root; git init -q; {commit("a")}; mkdir ../view; policyfs mount . ../view
+    trap 'cd /; policyfs unmount {tmp_path}/view' EXIT
+    cd ../view; {commit("b")}; git show HEAD:b; touch .git/hooks/x || echo refused
+    """
+    done = as_plain_user(script, tmp_path)
+    assert done.stdout == "content of b\nrefused\n", done.stderr

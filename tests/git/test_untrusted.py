@@ -13,6 +13,7 @@ COMMANDS = "core.fsmonitor core.pager diff.external gpg.program core.alternateRe
 DAMAGE = {
     "config": "echo '[' >.git/config",
     "index": "truncate -s 40 .git/index",
+    "empty index": "truncate -s 0 .git/index",
     "pack": "git gc -q; chmod u+w .git/objects/pack/*; truncate -s 40 .git/objects/pack/*.idx",
     "FIFO as config": "rm .git/config; mkfifo .git/config",
     "FIFO as index": "rm .git/index; mkfifo .git/index",
