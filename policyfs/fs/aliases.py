@@ -44,7 +44,7 @@ class Aliases:
         else:
             fresh = False
         if not fresh:
-            wait_for("aliases", lambda: self._refresh(found))
+            wait_for(self, lambda: self._refresh(found))
         identity = (found.st_dev, found.st_ino)
         names = list(self._restricted.get(identity, {}).values())
         names.sort(key=lambda place: place.level, reverse=True)

@@ -1,12 +1,13 @@
 """Puts a gate on the real files. It needs no mount, so `check` and `explain` use it too."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 from policyfs.fs.aliases import Aliases
 from policyfs.fs.mounts import list_mounts
 from policyfs.fs.store import Store
-from policyfs.policy.atlas import Atlas
+from policyfs.policy.atlas import Atlas, Place
 from policyfs.policy.gate import Gate
 from policyfs.policy.git import Repositories
 from policyfs.policy.levels import HIDDEN, PROTECTED, PolicyError, Rule
@@ -19,6 +20,23 @@ class Guarded(NamedTuple):
     gate: Gate
     store: Store
     off_limits: frozenset[str]  # hidden folders that even the owner's walks must not enter
+
+
+StrictestName = Callable[[os.stat_result], Place | None]
+
+
+def _with_owners_roots(
+    own: StrictestName, options: Options, mountpoint: str | None
+) -> StrictestName:
+    """A client's narrower roots must not free a file from its restricted names in the owner's."""
+    owners = options._replace(roots=options.anchors, anchors=())
+    theirs = assemble(owners, lambda _: None, mountpoint).gate.strictest_name
+
+    def strictest_name(found: os.stat_result) -> Place | None:
+        names = filter(None, (own(found), theirs(found)))
+        return max(names, key=lambda place: place.level, default=None)
+
+    return strictest_name
 
 
 def assemble(
@@ -47,5 +65,8 @@ def assemble(
     if policy.git != "visible":
         atlas.repositories = Repositories(policy, atlas, tell)
         atlas.repositories.judge_roots()
-    gate = Gate(policy, atlas, Aliases(atlas, store, off_limits).strictest_name)
+    strictest_name: StrictestName = Aliases(atlas, store, off_limits).strictest_name
+    if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
+        strictest_name = _with_owners_roots(strictest_name, options, mountpoint)
+    gate = Gate(policy, atlas, strictest_name)
     return Guarded(gate, store, frozenset(off_limits))

@@ -18,8 +18,8 @@ KEEP_CACHE, CACHE_DIR = 1 << 1, 1 << 3
 
 _INIT_FLAGS_AT, _OPEN_FLAGS_AT = 28, 24
 _FLAGS = struct.Struct("I")
-_INVALIDATE_ENTRY = struct.Struct("IiQQII")
-_NOTIFY_INVAL_ENTRY = 3
+_HEADER = struct.Struct("IiQ")
+_INVAL_INODE, _INVAL_ENTRY = 2, 3
 
 
 class Device:
@@ -53,12 +53,21 @@ class Device:
         with contextlib.suppress(OSError):  # the mount has gone
             os.write(self._own, reply)
 
+    # pyfuse3's own notifications could land in the pipe, and complain aloud after an unmount.
+
     def invalidate_entry(self, folder: int, name: bytes) -> None:
-        """Safe from any thread, unlike pyfuse3's, which could write into the pipe."""
-        size = _INVALIDATE_ENTRY.size + len(name) + 1
-        header = _INVALIDATE_ENTRY.pack(size, _NOTIFY_INVAL_ENTRY, 0, folder, len(name), 0)
-        with contextlib.suppress(OSError):  # the kernel had dropped it already
-            os.write(self._own, header + name + b"\0")
+        self._notify(_INVAL_ENTRY, struct.pack("QII", folder, len(name), 0) + name + b"\0")
+
+    def invalidate_inode(self, node: int, content: bool = False) -> bool:
+        """False if the kernel does not have it."""
+        return self._notify(_INVAL_INODE, struct.pack("Qqq", node, 0 if content else -1, 0))
+
+    def _notify(self, code: int, body: bytes) -> bool:
+        try:
+            os.write(self._own, _HEADER.pack(_HEADER.size + len(body), code, 0) + body)
+        except OSError:
+            return False
+        return True
 
     def is_connected(self) -> bool:
         poll = select.poll()

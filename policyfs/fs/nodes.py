@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pyfuse3
 
+from policyfs.fs.snapshots import Readers, Snapshot
 from policyfs.policy.atlas import Place
 
 _SYNTHETIC = 1 << 63
@@ -26,6 +27,7 @@ class Node:
     __slots__ = (
         "attributes",
         "cached",
+        "former",
         "id",
         "key",
         "kind",
@@ -42,6 +44,7 @@ class Node:
         self.key = key  # device and inode; None for a redacted entry, which stands for no file
         self.kind = kind  # the S_IFMT bits
         self.names: tuple[Name, ...] = ()
+        self.former: Place | None = None  # the name that it last lost
         self.lookups = 0
         self.opens: tuple[int, ...] = ()  # descriptors of the real file
         self.attributes: pyfuse3.EntryAttributes | None = None  # kept only while surely current
@@ -49,6 +52,9 @@ class Node:
         self.stamp = 0  # of those
         self.size = 0  # as the kernel believes it
         self.cached: int | None = None  # of the content in the page cache; 0 unknown, None empty
+
+    def last_places(self) -> list[Place]:
+        return [name.place for name in self.names] or ([self.former] if self.former else [])
 
 
 class Folder(Node):
@@ -70,8 +76,8 @@ class Folder(Node):
         self.children: dict[bytes, Node] = {}
         self.missing: set[bytes] = set()  # names that the kernel remembers as absent
         self.listing: list[bytes] | None = None
-        self.kernel_listing: list[bytes] | None = None  # the one that the kernel has cached
-        self.readers = 0
+        self.kernel_listing: Snapshot | None = None  # the one that the kernel has cached
+        self.readers: Readers | None = None
         self.hidden_folders: tuple[int, float] | None = None  # how many, and until when
         self.watch: int | None = None
         self.timeout = 0.0  # how long the kernel may keep what it learns here
@@ -130,6 +136,7 @@ class NodeTable:
         node = folder.children.pop(name, None)
         if node is not None:
             node.attributes = folder.kernel_listing = None
+            node.former = node.names[0].place
             node.names = tuple([n for n in node.names if n[0] is not folder or n[1] != name])
         return node
 
@@ -154,7 +161,8 @@ class NodeTable:
         node.lookups -= count
         if node.lookups <= 0 and node.id != pyfuse3.ROOT_INODE:
             for folder, name, _ in node.names:
-                self.detach(folder, name)
+                self.unname(folder, name)
+            self.abandon(node)
             self.rekey(node, None)
             del self.nodes[node.id]
 

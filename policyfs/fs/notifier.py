@@ -3,8 +3,6 @@
 import queue
 import threading
 
-import pyfuse3
-
 from policyfs.fs.device import Device
 from policyfs.fs.nodes import Folder, Node
 from policyfs.policy.waiting import wait_for
@@ -22,9 +20,7 @@ class Notifier:
         node.attributes = None
         for folder, _, _ in node.names:
             folder.kernel_listing = None  # the entry may be hidden now
-        try:
-            pyfuse3.invalidate_inode(node.id, attr_only=True)
-        except OSError:
+        if not self._device.invalidate_inode(node.id):
             # Our answer to its lookup is still on the way in, and would bring old attributes.
             for folder, name, _ in node.names:
                 self.drop_name(folder, name)

@@ -6,45 +6,41 @@ that file, however fast the host replaces it.
 """
 
 import os
-import time
-from typing import NamedTuple
 
 from policyfs.fs.nodes import Node
 from policyfs.policy.atlas import Place
 
 _MAX_THREADS = 256
-_LIFE_SECONDS = 10
 
 
-class Held(NamedTuple):
-    node: Node
-    place: Place
-    fd: int
+class Retry:
+    def __init__(self, places: list[Place], node: Node | None) -> None:
+        self.paths = {place.path for place in places}
+        self.node = node  # the one refused, until a lookup shows that the open came by a name
+        self.held: tuple[Place, int] | None = None
+
+    def is_for(self, node: Node) -> bool:
+        if self.held is None:
+            return node is self.node
+        return any(place.path == self.held[0].path for place in node.last_places())
 
 
 class Retries:
     def __init__(self) -> None:
-        self.threads: dict[int, tuple[float, Held | None]] = {}
+        self.by_thread: dict[int, Retry] = {}
 
-    def expect(self, thread: int) -> None:
+    def expect(self, thread: int, retry: Retry) -> None:
         self.finish(thread)
-        if len(self.threads) >= _MAX_THREADS:
-            self.finish(next(iter(self.threads)))
-        self.threads[thread] = (time.monotonic() + _LIFE_SECONDS, None)
+        if len(self.by_thread) >= _MAX_THREADS:
+            self.finish(next(iter(self.by_thread)))
+        self.by_thread[thread] = retry
 
-    def is_expected(self, thread: int) -> bool:
-        if thread in self.threads and self.threads[thread][0] < time.monotonic():
-            self.finish(thread)
-        return thread in self.threads
-
-    def hold(self, thread: int, held: Held) -> None:
-        self.expect(thread)
-        self.threads[thread] = (self.threads[thread][0], held)
-
-    def held(self, thread: int, node: Node) -> Held | None:
-        held = self.threads[thread][1]
-        return held if held and held.node is node else None
+    def hold(self, thread: int, place: Place, fd: int) -> None:
+        retry = Retry([place], None)
+        retry.held = (place, os.dup(fd))
+        self.expect(thread, retry)
 
     def finish(self, thread: int) -> None:
-        if held := self.threads.pop(thread, (0, None))[1]:
-            os.close(held.fd)
+        retry = self.by_thread.pop(thread, None)
+        if retry and retry.held:
+            os.close(retry.held[1])

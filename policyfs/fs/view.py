@@ -107,12 +107,9 @@ class View:
         If not, a node that nobody holds open becomes the new file. For any other, ESTALE makes the
         kernel look the name up again.
         """
-        if len(node.names) > 1:
-            stale = [name for name in node.names if not self._still_names(name, node)]
-            for folder, name, _ in stale:
-                self.drop(folder, name)
-            if stale:
-                raise FUSEError(errno.ESTALE)
+        if len(node.names) > 1 and not all(self._still_names(name, node) for name in node.names):
+            self.drop(*node.names[0][:2])
+            raise FUSEError(errno.ESTALE)
         if found is None:
             raise FUSEError(errno.ENOENT)
         key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
@@ -131,11 +128,23 @@ class View:
         return found is not None and self.table.key_of(found) == node.key
 
     def drop(self, folder: Folder, name: bytes) -> None:
-        """For a name that changed behind the kernel's back."""
-        if node := folder.children.get(name):
-            self.table.detach(folder, name)
+        """For a name that changed behind the kernel's back.
+
+        The file's other names go too: a request by the old name would otherwise reach it by those.
+        """
+        node = folder.children.get(name)
+        for above, each, _ in node.names if node else ():
+            self.table.detach(above, each)
+            self.notifier.drop_name(above, each)
+        if node:
             self.notifier.drop_attributes(node)
-        self.notifier.drop_name(folder, name)
+        else:
+            self.notifier.drop_name(folder, name)
+
+    def forget_missing(self, folder: Folder) -> None:
+        self.missing_names -= len(folder.missing)
+        while folder.missing:
+            self.notifier.drop_name(folder, folder.missing.pop())
 
     def note_present(self, folder: Folder, name: bytes) -> bool:
         """Returns whether the kernel was told that the name is absent."""
@@ -188,8 +197,8 @@ class View:
             if alive and all(self._still_names(name, known) for name in known.names):
                 return known
             # The inode was reused or renamed, and the kernel may reach `known` by an old name.
-            for folder, name, _ in known.names:
-                self.drop(folder, name)
+            if known.names:
+                self.drop(*known.names[0][:2])
             table.rekey(known, None)
         node_id = table.free_id(key, place)
         node = Folder(node_id, key, kind, place) if kind == S_IFDIR else Node(node_id, key, kind)
@@ -294,6 +303,8 @@ class View:
         for folder in self.table.folders_below(top):
             folder.hidden_folders = folder.kernel_listing = None
             for name, node in list(folder.children.items()):
+                if name not in folder.children:  # dropped with another of its file's names
+                    continue
                 old = next(each for each in node.names if each[:2] == (folder, name)).place
                 new = old if folder is self.top else self.atlas.moved(folder.place, old.name, old)
                 if max(old.level, new.level) >= PROTECTED and new.level != old.level:

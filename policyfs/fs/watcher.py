@@ -7,12 +7,14 @@ the node table already right and cost the kernel nothing.
 import contextlib
 import itertools
 import os
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
+from typing import NamedTuple
 
 import trio
 
 from policyfs.fs import inotify
-from policyfs.fs.nodes import Folder, stamp_of
+from policyfs.fs.nodes import Folder, Node, stamp_of
 from policyfs.fs.store import is_folder
 from policyfs.fs.view import View
 from policyfs.policy.levels import PROTECTED
@@ -20,8 +22,15 @@ from policyfs.policy.levels import PROTECTED
 MAX_NODES = 250_000
 MAX_MISSING_NAMES = 50_000
 _PAUSE = 0.01  # lets a burst of events merge
+_MOVE_GRACE, _MAX_MOVES = 0.1, 256
 _NAME_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
+
+
+class _Move(NamedTuple):
+    folder: Folder
+    until: float
+    refused: set[int]
 
 
 class Watcher:
@@ -29,7 +38,7 @@ class Watcher:
         self._view = view
         self._edition = view.atlas.edition
         self._trim_at = MAX_NODES
-        self._moves: list[tuple[Folder, Folder, bytes]] = []  # a folder, and its new name
+        self.moves: deque[_Move] = deque(maxlen=_MAX_MOVES)
 
     async def run(self) -> None:
         while (fd := self._view.inotify.fd) is not None:
@@ -41,8 +50,6 @@ class Watcher:
         """Afterwards, nothing that we keep is older than this call."""
         view = self._view
         if not view.inotify.has_events():
-            return
-        if not view.device.is_connected():
             return
         view.store.own_mounts.refresh()
         changed: dict[Folder, dict[bytes, int]] = defaultdict(dict)
@@ -76,16 +83,12 @@ class Watcher:
         """After a request: applies new marks, and keeps the tables bounded."""
         view = self._view
         view.store.own_mounts.refresh()
-        if self._moves and view.notifier.idle:
-            self._finish_moves()
         if self._edition != view.atlas.edition:
             self._edition = view.atlas.edition
             view.relocate(view.root)
         if view.missing_names > MAX_MISSING_NAMES:
             for folder in view.table.folders_below(view.root):
-                while folder.missing:
-                    view.notifier.drop_name(folder, folder.missing.pop())
-            view.missing_names = 0
+                view.forget_missing(folder)
         if len(view.nodes) > self._trim_at and view.notifier.idle:
             self._release_oldest_files()
 
@@ -125,29 +128,28 @@ class Watcher:
             old_folder, old_name, old_place = node.names[0]
             if view.atlas.has_marks_below(old_place):
                 return  # marks stay with their path, so all below must be judged afresh
-            if not view.store.stat(old_place.path):
+            if not view.store.stat(old_place.path) and not _is_above(node, folder):
                 view.table.unname(old_folder, old_name)
-                view.notifier.drop_name(old_folder, old_name)
-                self._moves.append((node, folder, name))
-
-    def _finish_moves(self) -> None:
-        """Only once the kernel has dropped the old names, which may mean other folders by now."""
-        view = self._view
-        while self._moves:
-            node, folder, name = self._moves.pop()
-            place = view.atlas.by_name_alone(folder.place, os.fsdecode(name))
-            found = None
-            with contextlib.suppress(OSError):
-                found = view.store.stat(place.path) if place.level < PROTECTED else None
-            free = name not in folder.children and (folder.names or folder is view.root)
-            known = view.nodes.get(node.id) is node and not _is_above(node, folder)
-            if free and known and found and view.table.key_of(found) == node.key:
                 view.table.attach(folder, name, place, node)
-                node.place, node.listing = place, None
+                node.place = place
                 view.relocate(node)
                 view.notifier.drop_attributes(node)
-            else:
-                view.table.abandon(node)
+                view.notifier.drop_name(old_folder, old_name)
+                self.moves.append(_Move(node, time.monotonic() + _MOVE_GRACE, set()))
+
+    def may_be_misdirected(self, node: Node, thread: int) -> bool:
+        """Whether a request may have come by a moved folder's old name. True once for a thread.
+
+        Refused with ESTALE, it comes again: by that name's new owner, or from inside the folder.
+        """
+        while self.moves and self.moves[0].until < time.monotonic() and self._view.notifier.idle:
+            self.moves.popleft()
+        folder = node if isinstance(node, Folder) else node.names[0].folder if node.names else None
+        for move in self.moves:
+            if folder and thread not in move.refused and _is_above(move.folder, folder):
+                move.refused.add(thread)
+                return True
+        return False
 
     def _recheck(self, folder: Folder, names: dict[bytes, int]) -> None:
         view = self._view

@@ -36,7 +36,7 @@ class Gate:
         self.policy = policy
         self.atlas = atlas
         self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
-        self._strictest_name = strictest_name
+        self.strictest_name = strictest_name
         self._disk = atlas.disk
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
@@ -52,7 +52,7 @@ class Gate:
         if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
             place = place.at_least(links.follow(self.atlas, place.parent, text).place, "leads to")
         if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
-            place = place.at_least(self._strictest_name(found), "same file as")
+            place = place.at_least(self.strictest_name(found), "same file as")
         return place
 
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:

@@ -33,6 +33,12 @@ Pinned = tuple[Descriptor, os.stat_result, list[Place]]
 
 log = logging.getLogger("policyfs")
 NOTHING_AWAITED: dict[Hashable, Any] = {}
+_NODES_OF_PATH_REQUESTS = {
+    **dict.fromkeys(("open", "opendir", "readlink", "setattr"), (0,)),
+    **dict.fromkeys(("create", "mkdir", "mknod", "symlink", "unlink", "rmdir"), (0,)),
+    "rename": (0, 2),
+    "link": (0, 1),
+}
 _JOBS_AT_ONCE = 8
 _MAX_LOGGED_FAULTS = 100
 _FOLLOWING_SECONDS = 0.5
@@ -46,6 +52,8 @@ def handler(
     @functools.wraps(method)
     async def run(self: S, /, *args: Any) -> R:
         try:
+            if self.moves:
+                self.check_direction(method.__name__, args)
             result = method(self, *args)  # type: ignore[call-arg]
         except Pending as pending:
             jobs = pending.jobs
@@ -70,6 +78,7 @@ class Handlers(pyfuse3.Operations):
         self.store = view.store
         self.audit = audit
         self.watcher = Watcher(view)
+        self.moves = self.watcher.moves
         self.dispatcher = Dispatcher(view.device, self.watcher.tidy)
         view.atlas.on_new_edition = self.dispatcher.end_turn
         self.allowed: list[Decision] = []
@@ -115,6 +124,16 @@ class Handlers(pyfuse3.Operations):
         self.watcher.tidy()
         if failures:
             raise failures[0]
+
+    def check_direction(self, request: str, args: tuple[Any, ...]) -> None:
+        """Only for requests that the kernel repeats after ESTALE: those that came by a path."""
+        if (positions := _NODES_OF_PATH_REQUESTS.get(request)) is None:
+            return
+        if request == "setattr" and (args[3] is not None or self.nodes[args[0]].opens):
+            return
+        thread = args[-1].pid
+        if sum(self.watcher.may_be_misdirected(self.nodes[args[at]], thread) for at in positions):
+            raise FUSEError(errno.ESTALE)
 
     def to_fuse_error(self, error: Exception, args: tuple[Any, ...]) -> FUSEError:
         """Any other exception would end the mount."""

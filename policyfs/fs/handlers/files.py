@@ -15,6 +15,7 @@ from policyfs.fs import locks
 from policyfs.fs.handlers.base import handler
 from policyfs.fs.handlers.names import Names
 from policyfs.fs.nodes import Node, stamp_of
+from policyfs.fs.retries import Retry
 from policyfs.fs.store import HARMLESS, through
 from policyfs.fs.view import View
 from policyfs.policy.atlas import Place
@@ -44,6 +45,19 @@ def _is_at_rest(fd: int, found: os.stat_result) -> bool:
     return True
 
 
+def _store(node: Node, fd: int, offset: int, size: int) -> bool:
+    """Hands the kernel content unasked, which saves a read request and can lengthen the file.
+
+    Only while the file has no open handle: a read could have the pages locked.
+    """
+    try:
+        content = os.pread(fd, size, offset)
+        pyfuse3.notify_store(node.id, offset, content)
+    except OSError:
+        return False
+    return len(content) == size
+
+
 class Files(Names):
     def __init__(self, view: View, audit: AuditLog) -> None:
         super().__init__(view, audit)
@@ -53,24 +67,38 @@ class Files(Names):
     @handler
     def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node, retries = self.nodes[inode], self.retries
-        again = bool(retries.threads) and retries.is_expected(ctx.pid)
-        try:
-            if again and (held := retries.held(ctx.pid, node)):
-                info = self._reopen(node, held.fd, held.place, flags, ctx)
-            elif node.opens and not node.names and (again or node.id in self.unlinked):
-                # Through /proc/self/fd, as shells and compilers do with temporary files.
-                info = self._reopen(node, node.opens[0], self.place_of_nameless(node), flags, ctx)
-            else:
-                info = self._open_by_name(node, flags, ctx, again)
-        except (OSError, FUSEError, Denied) as error:
-            if again or getattr(error, "errno", None) not in _NAME_CHANGED:
+        if retries.by_thread and (retry := retries.by_thread.get(ctx.pid)) and retry.is_for(node):
+            try:
+                info = self._open_again(node, flags, ctx, retry.held)
+            except (OSError, FUSEError, Denied):
                 retries.finish(ctx.pid)
                 raise
-            retries.expect(ctx.pid)
-            raise FUSEError(errno.ESTALE) from None
-        if again:
             retries.finish(ctx.pid)
-        return info
+            return info
+        if not node.names and node.id in self.unlinked:
+            return self._reopen(node, node.opens[0], self.unlinked[node.id], flags, ctx)
+        try:
+            return self._open_by_name(node, flags, ctx, again=False)
+        except (OSError, FUSEError) as error:
+            if error.errno not in _NAME_CHANGED:
+                raise
+        retries.expect(ctx.pid, Retry(node.last_places(), node))
+        raise FUSEError(errno.ESTALE)
+
+    def _open_again(
+        self, node: Node, flags: int, caller: RequestContext, held: tuple[Place, int] | None
+    ) -> FileInfo:
+        try:
+            return self._open_by_name(node, flags, caller, again=True)
+        except (OSError, FUSEError) as error:
+            if error.errno not in _NAME_CHANGED or not (held or (node.opens and not node.names)):
+                raise
+        if held is None:  # no name led here: it came through /proc/self/fd
+            return self._reopen(node, node.opens[0], self.place_of_nameless(node), flags, caller)
+        place, fd = held
+        if not node.opens:
+            self.view.table.rekey(node, self.view.table.key_of(os.fstat(fd)))
+        return self._reopen(node, (*node.opens, fd)[0], place, flags, caller)
 
     def _open_by_name(
         self, node: Node, flags: int, caller: RequestContext, again: bool
@@ -85,7 +113,7 @@ class Files(Names):
             found = self.view.confirm(node, os.fstat(fd))
             for place in places:
                 gate.opened(place, flags, found)
-            if found.st_size != node.size and not again and not flags & os.O_TRUNC:
+            if found.st_size > node.size and not again and not flags & os.O_TRUNC:
                 raise FUSEError(errno.ESTALE)  # only a lookup tells mmap and sendfile the new size
             return self._hand_out(node, fd, flags, found, places[0].path)
         except BaseException:
@@ -99,8 +127,6 @@ class Files(Names):
         for each in (place, *(name.place for name in node.names)):
             self.gate.open(self.as_spelt(each, caller), flags)
             self.gate.opened(each, flags, found)
-        if node.key not in (None, self.view.table.key_of(found)):  # it has become a newer file
-            return self._open_by_name(node, flags, caller, again=True)
         fd = os.open(through(held), flags & _PASSED_FLAGS | HARMLESS)
         try:
             return self._hand_out(node, fd, flags, found, place.path)
@@ -123,7 +149,7 @@ class Files(Names):
             # The host made it just now. The kernel will look again, and open it like any other.
             if flags & os.O_EXCL:
                 raise
-            self.retries.expect(ctx.pid)
+            self.retries.expect(ctx.pid, Retry([place], None))
             raise FUSEError(errno.ESTALE) from None
         found = os.fstat(fd)
         node, entry = self.made(folder, name, place, found, sight)
@@ -135,8 +161,9 @@ class Files(Names):
     def _hand_out(
         self, node: Node, fd: int, flags: int, found: os.stat_result, path: str
     ) -> FileInfo:
-        if flags & os.O_RDWR:
-            self._lock(node, fd, path, found.st_size)
+        if flags & os.O_RDWR and self._lock(node, fd, path, found.st_size):
+            found = os.fstat(fd)  # the host may have committed just before
+            self.view.notifier.drop_attributes(node)
         stamp = stamp_of(found)
         if flags & os.O_TRUNC:
             os.truncate(fd if flags & os.O_ACCMODE else through(fd), 0)
@@ -145,22 +172,16 @@ class Files(Names):
             self.view.notifier.drop_attributes(node)
         keep_cache = node.cached == stamp
         if not keep_cache and not flags & os.O_TRUNC:
-            untouched = node.cached is None and not node.opens and stamp == node.stamp
+            untouched = node.cached is None and stamp == node.stamp
             node.cached = stamp if _is_at_rest(fd, found) else 0
-            if untouched and not flags & os.O_ACCMODE:
-                keep_cache = self._preload(node, fd, found.st_size)
+            if not node.opens and not flags & os.O_ACCMODE:
+                if untouched:
+                    keep_cache = found.st_size <= _PRELOADED_BYTES and _store(
+                        node, fd, 0, found.st_size
+                    )
+                else:  # the lookup's size may have crossed with an invalidation, and been ignored
+                    _store(node, fd, found.st_size - 1, 1)
         return self._register(node, fd, flags, found.st_mode, keep_cache)
-
-    @staticmethod
-    def _preload(node: Node, fd: int, size: int) -> bool:
-        """Saves a small file's read request. With no handle open, no page of it can be locked."""
-        if not 0 < size <= _PRELOADED_BYTES or len(content := os.pread(fd, size, 0)) != size:
-            return False
-        try:
-            pyfuse3.notify_store(node.id, 0, content)
-        except OSError:
-            return False
-        return True
 
     def _register(self, node: Node, fd: int, flags: int, mode: int, keep_cache: bool) -> FileInfo:
         node.opens += (fd,)
@@ -171,12 +192,15 @@ class Files(Names):
         appends = flags & os.O_APPEND and flags & os.O_RDWR
         return FileInfo(fd, bool(writes_only or appends), keep_cache)
 
-    def _lock(self, node: Node, fd: int, path: str, size: int) -> None:
+    def _lock(self, node: Node, fd: int, path: str, size: int) -> bool:
+        """Returns whether the lock is new."""
         if node in self._locks:
             self._locks[node][1].add(fd)
         elif span := locks.lock_range(fd, path, size):
             self._locks[node] = (locks.take(fd, span), {fd})
             node.cached = 0  # the host's writes through a mapping leave no stamp
+            return True
+        return False
 
     @handler
     def read(self, fh: int, off: int, size: int) -> bytes:

@@ -1,18 +1,17 @@
 """Listing folders."""
 
-import contextlib
 import errno
 import itertools
 import os
 from stat import S_IFDIR
 
-import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
 from policyfs.audit import AuditLog
 from policyfs.fs.device import CACHE_DIR, KEEP_CACHE
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
+from policyfs.fs.snapshots import Readers, Snapshot
 from policyfs.fs.store import READ_FOLDER, is_folder
 from policyfs.fs.view import WATCHED, View
 from policyfs.policy.builtin import DOT_ENV
@@ -24,16 +23,14 @@ _ASKED_TOGETHER = 64
 
 
 class _Cursor:
-    """Offsets count only the entries shown: a gap would give a hidden one away."""
+    __slots__ = ("fills_cache", "folder", "readers", "snapshot", "unsent")
 
-    __slots__ = ("fills_cache", "folder", "names", "resume", "unsent")
-
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, readers: Readers) -> None:
         self.folder = folder
+        self.readers = readers
         self.fills_cache = False
+        self.snapshot: Snapshot | None = None
         self.unsent: Node | None = None  # made for an entry that did not fit the last answer
-        self.names: list[bytes] | None = None
-        self.resume = [0, 0, 0]  # by offset: where in `names` to go on; first come . and ..
 
 
 class Listings(Handlers):
@@ -53,15 +50,17 @@ class Listings(Handlers):
             if folder.kernel_listing is None or not folder.attributes:
                 os.close(self.store.open(folder.place.path, READ_FOLDER))
         handle = next(self._handles)
-        cursor = self._cursors[handle] = _Cursor(folder)
-        folder.readers += 1
-        if folder.listing is not None and folder.kernel_listing is folder.listing:
+        readers = folder.readers = folder.readers or Readers()
+        readers.count += 1
+        cursor = self._cursors[handle] = _Cursor(folder, readers)
+        if (cached := folder.kernel_listing) and cached.names is folder.listing:
+            cursor.snapshot = readers.keep(cached)
             self.view.device.amend_open(CACHE_DIR | KEEP_CACHE)
-        elif folder.timeout == WATCHED and folder.readers == 1:
+        elif folder.timeout == WATCHED and readers.count == 1:
             # Another reader could be adding an older listing to the kernel's cache.
             cursor.fills_cache, folder.kernel_listing = True, None
-            with contextlib.suppress(OSError):
-                pyfuse3.invalidate_inode(folder.id)  # some kernels keep it even without KEEP_CACHE
+            # Some kernels keep their listing even without KEEP_CACHE.
+            self.view.device.invalidate_inode(folder.id, content=True)
             self.view.device.amend_open(CACHE_DIR)
         return handle
 
@@ -71,18 +70,23 @@ class Listings(Handlers):
         folder = cursor.folder
         if not folder.names and folder is not self.view.root:
             raise FUSEError(errno.ENOENT)
-        if cursor.names is None or start_id == 0:
-            cursor.names = self._names_in(folder, rewound=cursor.names is not None)
-            if cursor.fills_cache:
-                cursor.fills_cache, folder.kernel_listing = False, cursor.names
-        if start_id >= len(cursor.resume) or cursor.resume[start_id] >= len(cursor.names) > 0:
-            return
-        while (at := self._fill(cursor, cursor.names, start_id, token)) is not None:
-            for_each(cursor.names[at : at + _ASKED_TOGETHER], lambda n: self._judge(folder, n))
+        snapshot = cursor.snapshot
+        if start_id == 0:
+            self.watcher.catch_up()  # it may be a rewind, long after the open
+            snapshot = cursor.readers.start(self._names_in(folder))
+            folder.kernel_listing = snapshot if cursor.fills_cache else None
+            cursor.fills_cache = False
+        elif not (snapshot and snapshot.covers(start_id)):
+            snapshot = cursor.readers.find(start_id)
+        if snapshot is None:
+            raise FUSEError(errno.EINVAL)
+        cursor.snapshot, names = snapshot, snapshot.names
+        start = start_id and start_id - snapshot.base
+        if start < 2 or snapshot.resume[start] < len(names):
+            while (at := self._fill(cursor, snapshot, start, token)) is not None:
+                for_each(names[at : at + _ASKED_TOGETHER], lambda name: self._judge(folder, name))
 
-    def _names_in(self, folder: Folder, rewound: bool) -> list[bytes]:
-        if rewound:
-            self.watcher.catch_up()
+    def _names_in(self, folder: Folder) -> list[bytes]:
         names = folder.listing
         if names is None:
             names = [
@@ -93,16 +97,16 @@ class Listings(Handlers):
         return names
 
     def _fill(
-        self, cursor: _Cursor, names: list[bytes], start: int, token: ReaddirToken
+        self, cursor: _Cursor, snapshot: Snapshot, start: int, token: ReaddirToken
     ) -> int | None:
         """Returns where it had to stop for slow work, if it had shown nothing by then."""
-        folder, offset = cursor.folder, start
+        folder, offset, names, base = cursor.folder, start, snapshot.names, snapshot.base
         while offset < 2:
             self._dots.st_ino = (folder.names[0].folder if offset and folder.names else folder).id
             offset += 1
-            readdir_reply(token, b"." * offset, self._dots, offset)
+            readdir_reply(token, b"." * offset, self._dots, base + offset)
         children, first, resume = folder.children, offset, []
-        at, folder_fd = cursor.resume[offset], None
+        at, folder_fd = snapshot.resume[offset], None
         try:
             for at in range(at, len(names)):  # noqa: B020
                 name = names[at]
@@ -115,7 +119,7 @@ class Listings(Handlers):
                     if shown is None:
                         continue
                     node, entry = shown
-                if not readdir_reply(token, name, entry, offset + 1):
+                if not readdir_reply(token, name, entry, base + offset + 1):
                     cursor.unsent = node
                     break
                 if node.attributes is None:
@@ -132,7 +136,7 @@ class Listings(Handlers):
         finally:
             if folder_fd is not None:
                 os.close(folder_fd)
-            cursor.resume[first + 1 : offset + 1] = resume
+            snapshot.resume[first + 1 : offset + 1] = resume
         return None
 
     def _entry(
@@ -167,7 +171,9 @@ class Listings(Handlers):
 
     async def releasedir(self, fh: int) -> None:
         cursor = self._cursors.pop(fh)
-        cursor.folder.readers -= 1
+        cursor.readers.count -= 1
+        if not cursor.readers.count:
+            cursor.folder.readers = None
         if cursor.unsent and self.nodes.get(cursor.unsent.id) is cursor.unsent:
             self.view.table.forget(cursor.unsent, 0)
 

@@ -12,8 +12,7 @@ from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
-from policyfs.fs.retries import Held
-from policyfs.fs.store import is_folder, through
+from policyfs.fs.store import through
 from policyfs.fs.view import NEVER_CACHED, WATCHED
 from policyfs.policy.atlas import Place
 from policyfs.policy.builtin import GIT_FOLDER
@@ -34,12 +33,17 @@ class Lookups(Handlers):
             return self._absent(folder, name, 0)  # tools probe for .git in every folder: no attempt
         self.gate.reach(place)
         found = view.stat(folder, place)
-        if self.retries.threads and not is_folder(found) and self.retries.is_expected(ctx.pid):
-            if found and S_ISREG(found.st_mode) and (entry := self._hold(folder, name, place, ctx)):
-                return entry
-            found = view.stat(folder, place)
-            if found is None:
+        if self.retries.by_thread and (retry := self.retries.by_thread.get(ctx.pid)):
+            retry.node = None
+            if place.path in retry.paths:
+                if (
+                    found
+                    and S_ISREG(found.st_mode)
+                    and (entry := self._hold(folder, name, place, ctx))
+                ):
+                    return entry
                 self.retries.finish(ctx.pid)
+                found = view.stat(folder, place)
         if found is None:
             if folder is not view.top:
                 self.gate.see(place, None)
@@ -54,7 +58,7 @@ class Lookups(Handlers):
     ) -> EntryAttributes | None:
         with contextlib.suppress(FileNotFoundError), self.store.pinned(place.path) as fd:
             node, entry = self.view.enter(folder, name, place, os.fstat(fd))
-            self.retries.hold(caller.pid, Held(node, place, os.dup(fd)))
+            self.retries.hold(caller.pid, place, fd)
             node.lookups += 1
             return entry
         return None
