@@ -73,7 +73,7 @@ def save(space: Workspace, path: str, data: bytes) -> None:
         if not stat.S_ISREG(old.st_mode):
             raise OSError(errno.ESPIPE, "not a regular file")
         if not _replaced(space, path, fd, old, data):
-            _overwrite(fd, old.st_size, data)
+            _overwrite(fd, old.st_size, _old_start(space, path, len(data)), data)
 
 
 def _replaced(space: Workspace, path: str, fd: int, old: os.stat_result, data: bytes) -> bool:
@@ -83,7 +83,8 @@ def _replaced(space: Workspace, path: str, fd: int, old: os.stat_result, data: b
         return False
     draft = os.path.join(folder, f".policyfs-{os.urandom(8).hex()}.tmp")
     try:
-        space.ask("rename", draft, path)
+        if space.mount.info.get("chain", True):  # it might allow the draft but not its removal
+            space.ask("rename", draft, path)
         if _has_attributes(fd):
             return False
         with new_file(space, draft, old.st_mode & 0o777) as new:
@@ -117,13 +118,22 @@ def _match_permissions(fd: int, old: os.stat_result) -> None:
         os.fchmod(fd, stat.S_IMODE(old.st_mode))
 
 
-def _overwrite(fd: int, old_size: int, data: bytes) -> None:
-    """The part that needs new space goes first, since that is the part that fails."""
-    try:
+def _old_start(space: Workspace, path: str, size: int) -> bytes:
+    """Empty if the file may only be written. Unlike an open, a refused access() is not logged."""
+    with space.parent(path) as (folder, name):
+        if not os.access(name, os.R_OK, dir_fd=folder):
+            return b""
+    with space.open(path, os.O_RDONLY) as fd:
+        return os.pread(fd, size, 0)
+
+
+def _overwrite(fd: int, old_size: int, old_start: bytes, data: bytes) -> None:
+    """The part that needs new space goes first, since that is the part most likely to fail."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.ftruncate, fd, old_size)
         write_at(fd, data[old_size:], old_size)
-    except OSError:
-        os.ftruncate(fd, old_size)
-        raise
-    write_at(fd, data[:old_size], 0)
-    if len(data) < old_size:
-        os.ftruncate(fd, len(data))
+        undo.callback(write_at, fd, old_start, 0)
+        write_at(fd, data[:old_size], 0)
+        if len(data) < old_size:
+            os.ftruncate(fd, len(data))
+        undo.pop_all()

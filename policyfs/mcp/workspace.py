@@ -10,7 +10,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from policyfs.client import Allowed, Mount, Refused
 from policyfs.mcp import limits
@@ -73,22 +73,25 @@ class Workspace:
         path = os.path.normpath("/" + os.path.join(self.roots[0], given).lstrip("/"))
         return host_path(self.mount, path)
 
+    def attempt(self, action: str, *given: str) -> AbstractContextManager[tuple[str, ...]]:
+        """Checks the paths that a client gave, and gives them in absolute form."""
+        return self.explaining(action, *map(self.absolute, given))
+
     @contextmanager
-    def attempt(self, action: str, *given: str) -> Iterator[tuple[str, ...]]:
-        """Gives the paths in absolute form, and words any failure in terms of them."""
-        paths = tuple(map(self.absolute, given))
+    def explaining(self, action: str, *paths: str) -> Iterator[tuple[str, ...]]:
+        """Words any failure in terms of these paths."""
         try:
             yield paths
         except OSError as error:
             if isinstance(error, Refused) and error.cause == "outside":
-                raise ToolError(self._outside(paths)) from None
-            raise ToolError(describe(error, action, paths)) from None
+                raise ToolError(shown(self._outside(paths))) from None
+            raise ToolError(shown(describe(error, action, paths))) from None
 
     def _outside(self, paths: tuple[str, ...]) -> str:
         written_outside = [path for path in paths if not is_within(path, self.roots)]
         what = "path" if written_outside else "symlink target"
         subject = written_outside[0] if written_outside else " -> ".join(paths)
-        allowed = shown(", ".join(self.roots))
+        allowed = ", ".join(self.roots)
         return f"Access denied - {what} outside allowed directories: {subject} not in {allowed}"
 
     def ask(

@@ -174,6 +174,9 @@ def test_recursive_changes_that_the_chain_would_stop_change_nothing(ruled, here)
     before = snapshot(write_tree(here, dict.fromkeys(files, "")))
     for name in ("one", "two"):
         ruled.error("delete_file", path=here / name, recursive=True, permanent=True)
+    assert "fs.readdir denied" in ruled.error(
+        "copy_file", source=here / "two", destination=here / "new"
+    )
     assert "fs.mkdir denied" in ruled.error("create_directory", path=here / "a/no_mkdir/c")
     assert snapshot(here) == before
 

@@ -120,17 +120,23 @@ def test_writing_keeps_the_owner(server, here, owner):
 def test_a_write_that_runs_out_of_space_leaves_the_old_content(mount, serve, root):
     write_tree(root, {"plain": "old", "linked": "old", "large": "x" * 100_000})
     os.link(root / "linked", root / "twin")
+    os.link(root / "large", root / "large twin")
     mountpoint = mount(root)
     resource.prlimit(daemon_pid(mountpoint), resource.RLIMIT_FSIZE, (50_000, 50_000))
     session, large = serve("--mount", mountpoint), "y" * 100_000
     failures = [
-        session.error("write_file", path=name, content=large) for name in ("plain", "linked", "new")
+        session.error("write_file", path=name, content=large)
+        for name in ("plain", "linked", "large", "new")
     ]
     failures.append(session.error("edit_file", path="plain", edits=[edit("old", large)]))
     failures.append(session.error("copy_file", source="large", destination="new"))
+    write_tree(root, {"tree/a": "small", "tree/b/large": large})
+    failures.append(session.error("copy_file", source="tree", destination="new"))
     assert all(failure.startswith("EFBIG") for failure in failures), failures
-    sizes = {path.name: path.read_text()[:5] for path in root.iterdir()}
-    assert sizes == {"plain": "old", "linked": "old", "twin": "old", "large": "xxxxx"}
+    assert {path.name: path.read_text() for path in root.iterdir() if path.name != "tree"} == {
+        **dict.fromkeys(["plain", "linked", "twin"], "old"),
+        **dict.fromkeys(["large", "large twin"], "x" * 100_000),
+    }
 
 
 @pytest.mark.parametrize("tool", ["move_file", "copy_file"])
@@ -150,7 +156,46 @@ def test_a_copy_has_the_content_and_mode_but_not_the_level(server, here):
     server.ok("copy_file", source=here / "read_only", destination=here / "copy")
     assert (here / "copy").read_bytes() == content
     assert (here / "copy").stat().st_mode & 0o777 == 0o750
-    assert "EISDIR" in server.error("copy_file", source=here, destination=here / "folder")
+
+
+def test_a_folder_is_copied_with_all_that_can_be_seen(server, here):
+    files = {
+        "old/a/file": "text",
+        "old/empty/": "",
+        "old/.env": "",
+        "beside": "",
+    }
+    write_tree(here, files | {"deep/": ""})
+    (here / "old/inner").symlink_to(here / "old/a/file")
+    (here / "old/outer").symlink_to("../beside")
+    assert "into itself" in server.error(
+        "copy_file", source=here / "old", destination=here / "old/a/x"
+    )
+    assert "already exists" in server.error(
+        "copy_file", source=here / "old", destination=here / "deep"
+    )
+    server.ok("copy_file", source=here / "old", destination=here / "deep/new")
+    assert {name: facts[0] for name, facts in snapshot(here / "deep/new").items()} == {
+        "a": None,
+        "a/file": b"text",
+        "empty": None,
+        "inner": "a/file",
+        "outer": "../../beside",
+    }
+
+
+@pytest.mark.parametrize("obstacle", ["protected", "protected/", "fifo", "link"])
+def test_a_folder_that_cannot_be_copied_whole_is_not_copied(server, here, obstacle):
+    write_tree(here, {"old/a": "", "old/m/": "", "old/z": ""})
+    if obstacle == "fifo":
+        os.mkfifo(here / "old/m/fifo")
+    elif obstacle == "link":
+        (here / "old/m/link").symlink_to("../../../..")
+    else:
+        write_tree(here / "old/m", {obstacle: ""})
+    fault = server.error("copy_file", source=here / "old", destination=here / "new")
+    assert f"{here}/old/m/{obstacle.rstrip('/')}" in fault
+    assert os.listdir(here) == ["old"]
 
 
 def test_deleting_goes_to_the_trash_and_restoring_brings_it_back(server, shared, here):

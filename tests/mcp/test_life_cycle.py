@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from policyfs.mcp import limits
 from tests.mcp.clients import children_of
 from tests.plain_user import as_plain_user
 from tests.support import POLICYFS, TIMEOUT, daemon_pid, eventually, policyfs, run, write_tree
@@ -93,6 +94,19 @@ def test_requests_sent_before_the_input_ends_are_answered(root):
     ]
     done = policyfs("mcp", write_tree(root, {"file": "text"}), input="not json\n" + script(*calls))
     assert results(done.stdout) == ["Successfully wrote to new", f"{root}/file:1:text"]
+
+
+def test_a_request_that_is_too_long_or_not_utf8_is_refused_and_the_next_served(root):
+    good = script(("write_file", {"path": "new", "content": "MARK"})).encode()
+    hello, write = good.splitlines(keepends=True)
+    bad = [write.replace(b"MARK", content) for content in (b"\xe9", b"x" * limits.MESSAGE_BYTES)]
+    done = policyfs("mcp", root, input=b"".join([hello, *bad, write]), text=False)
+    errors = [json.loads(line).get("error") for line in done.stdout.splitlines()]
+    assert [error["message"] for error in errors if error] == [
+        "Parse error",
+        "The request is over the limit of 64 MiB",
+    ]
+    assert (root / "new").read_text() == "MARK"
 
 
 def test_a_plain_user_is_served_and_bound_by_file_modes(tmp_path):

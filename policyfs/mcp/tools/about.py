@@ -1,11 +1,8 @@
 import contextlib
 import functools
 import json
-import os
 import pathlib
 import subprocess
-import time
-from importlib import metadata
 
 import policyfs
 from policyfs.mcp.errors import shown
@@ -35,7 +32,7 @@ def list_allowed_directories(space: Workspace) -> Result:
     """Return the directories that the other tools can reach, and this server's version. Relative
     paths start at the first directory."""
     paths, server = [shown(root) for root in space.roots], space.call.server
-    build = {"version": policyfs.__version__, "commit": _commit(), "build_date": _build_date()}
+    build = {"version": policyfs.__version__, **_build()}
     facts = [f"{name}: {value}" for name, value in build.items()]
     text = "\n".join(["Allowed directories:", *paths, "", *facts])
     profile = "readonly" if server.readonly else "full"
@@ -44,21 +41,18 @@ def list_allowed_directories(space: Workspace) -> Result:
 
 
 @functools.cache
-def _commit() -> str:
-    """Known for a checkout and for an install from a git URL."""
-    source = pathlib.Path(policyfs.__file__).parent.parent
+def _build() -> dict[str, str]:
+    """A wheel carries these facts. A checkout gives those of its last commit."""
+    package = pathlib.Path(policyfs.__file__).parent
+    with contextlib.suppress(FileNotFoundError):
+        return dict(json.loads((package / "build.json").read_text()))
+    commit = date = "unknown"
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["git", f"--git-dir={source / '.git'}", "rev-parse", "HEAD"]
-        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
-    with contextlib.suppress(metadata.PackageNotFoundError, KeyError):
-        origin = json.loads(metadata.distribution("policyfs").read_text("direct_url.json") or "{}")
-        return str(origin["vcs_info"]["commit_id"])
-    return "unknown"
-
-
-def _build_date() -> str:
-    """Python has no build step, so this is when the package's files were written."""
-    return time.strftime("%Y-%m-%d", time.gmtime(os.stat(policyfs.__file__).st_mtime))
+        git = ["git", f"--git-dir={package.parent / '.git'}", "log", "-1", "--format=%H %cs"]
+        commit, date = subprocess.check_output(git, stderr=subprocess.DEVNULL, text=True).split()[
+            -2:
+        ]
+    return {"commit": commit, "build_date": date}
 
 
 @tool(

@@ -8,24 +8,23 @@ from typing import Annotated
 from pydantic import Field
 
 from policyfs.client import Allowed, Refused
-from policyfs.mcp import limits, saving
 from policyfs.mcp.errors import ToolError, Truncated
-from policyfs.mcp.folders import NORMAL, Folder, open_folder
+from policyfs.mcp.folders import Folder, open_folder
 from policyfs.mcp.registry import Path, changes, tool
 from policyfs.mcp.workspace import Workspace, is_within
 
-_Destination = Annotated[str, Field(description="The full new path, which must not exist yet")]
+Destination = Annotated[str, Field(description="The full new path, which must not exist yet")]
 
 
 @contextlib.contextmanager
-def _never_overwriting(destination: str) -> Iterator[None]:
+def never_overwriting(destination: str) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
         raise ToolError(f"Destination already exists: {destination}") from None
 
 
-def _ask_for_both(space: Workspace, operation: str, old: str, new: str) -> tuple[Allowed, str]:
+def ask_for_both(space: Workspace, operation: str, old: str, new: str) -> tuple[Allowed, str]:
     try:
         allowed = space.ask(operation, old, new)
     except Refused as refused:
@@ -39,44 +38,13 @@ def _ask_for_both(space: Workspace, operation: str, old: str, new: str) -> tuple
 
 
 @tool("Move File", changes(idempotent=False, destructive=True))
-def move_file(space: Workspace, source: Path, destination: _Destination) -> str:
+def move_file(space: Workspace, source: Path, destination: Destination) -> str:
     """Move or rename a file or directory. It never overwrites, and the destination's directory
     must exist. A symlink is moved itself."""
-    with space.attempt("rename", source, destination) as (old, new), _never_overwriting(new):
-        allowed, target = _ask_for_both(space, "rename", old, new)
+    with space.attempt("rename", source, destination) as (old, new), never_overwriting(new):
+        allowed, target = ask_for_both(space, "rename", old, new)
         space.move_to_free_name(allowed.path, target)
     return f"Successfully moved {source} to {destination}"
-
-
-@tool("Copy File", changes(idempotent=False, destructive=False))
-def copy_file(space: Workspace, source: Path, destination: _Destination) -> str:
-    """Copy one file of any size and kind of content. It never overwrites, and the destination's
-    directory must exist. Directories cannot be copied."""
-    with space.attempt("copyfile", source, destination) as (old, new), _never_overwriting(new):
-        allowed, target = _ask_for_both(space, "copyFile", old, new)
-        try:
-            _copy(space, allowed, target)
-        except PermissionError:
-            # The mount has also judged the read and the write. Say which of them it denied.
-            space.ask("readFile", old, encoding="buffer")
-            with space.attempt("open", new):
-                space.ask("writeFile", new)
-            raise
-    return f"Successfully copied {source} to {destination}"
-
-
-def _copy(space: Workspace, source: Allowed, target: str) -> None:
-    space.call.progress_unit = "bytes"
-    with space.open(source.path, os.O_RDONLY) as old:
-        chunk, offset = os.pread(old, limits.MIB, 0), 0  # fails for all but a regular file
-        # The level took the write bits from the source, and it does not apply to the copy.
-        mode = os.fstat(old).st_mode & 0o777 | (0 if source.level == NORMAL else stat.S_IWUSR)
-        with saving.new_file(space, target, mode) as new:
-            while chunk:
-                saving.write_at(new, chunk, offset)
-                space.call.advance(len(chunk))
-                offset += len(chunk)
-                chunk = os.pread(old, limits.MIB, offset)
 
 
 @tool("Delete File", changes(idempotent=False, destructive=True))
@@ -145,7 +113,7 @@ def restore_file(
 ) -> str:
     """Bring back what delete_file last moved to the trash from this path. It never overwrites, and
     the directory that held it must exist."""
-    with space.attempt("restore", path) as (absolute,), _never_overwriting(absolute):
+    with space.attempt("restore", path) as (absolute,), never_overwriting(absolute):
         if space.narrowed:  # the mount itself would follow a link out of the client's roots
             space.require_inside("writeFile", absolute)
             space.lstat(os.path.join(os.path.dirname(absolute), "."))
