@@ -112,7 +112,7 @@ class Repositories:
                 self._records.note_made_inside(path)
 
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool:
-        """Before a file is opened, moved, linked or removed. True makes the gate judge the path anew."""
+        """Before a file is opened, moved, linked or removed. True: judge its path anew."""
         records = self._records
         if "/.git/" in path:
             # The host may have moved the repository here, along with what the kernel knows of it.
