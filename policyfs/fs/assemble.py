@@ -1,6 +1,7 @@
 """Puts a gate on the real files. It needs no mount, so `check` and `explain` use it too."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from policyfs.fs.store import Store
 from policyfs.policy.atlas import Atlas, Place
 from policyfs.policy.gate import Gate
 from policyfs.policy.git import Repositories
-from policyfs.policy.levels import HIDDEN, PROTECTED, PolicyError, Rule
+from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, PolicyError, Rule
 from policyfs.policy.locations import private_mounts_folder
 from policyfs.policy.options import Options
 from policyfs.policy.policy import Policy
@@ -57,6 +58,13 @@ def assemble(
         off_limits |= dict.fromkeys(("/proc", "/sys", "/dev"), "a folder of the kernel's")
     for path, what in off_limits.items():
         atlas.mark(path, Rule(HIDDEN, "policyfs", what))
+
+    # Whoever could edit these would run code outside every mount at the next start.
+    package = os.path.dirname(os.path.dirname(__file__))
+    site_folders = [path for path in sys.path if path.endswith("-packages")]
+    for path in map(os.path.realpath, (package, sys.prefix, sys.base_prefix, *site_folders)):
+        if roots.contain(path) and not options.insecure_open:
+            atlas.mark(path, Rule(READ_ONLY, "policyfs", "its own installation"))
 
     for root in roots.paths:
         place = atlas.locate(root)

@@ -79,6 +79,7 @@ class Questions:
             "roots": [{"path": path, "name": name} for name, path in policy.roots.by_name.items()],
             "readonly": policy.options.readonly,
             "enabled": policy.enabled,
+            "chain": policy.chain is not None,
         }
 
     def _decide(

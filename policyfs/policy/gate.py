@@ -58,7 +58,14 @@ class Gate:
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
         """The refined place and its file. What the name alone closes is not touched."""
         found = None if place.level >= PROTECTED else self._disk.stat(place.path)
-        return self.refined(place, found), found
+        return self.refined(self._current(place, os.O_RDONLY, found), found), found
+
+    def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
+        """The place judged anew, if the host may have put a secret in its git folder."""
+        repositories = self.atlas.repositories
+        if found and repositories and repositories.may_have_changed(place.path, flags, found):
+            return self.atlas.locate(place.path)
+        return place
 
     def reach(self, place: Place) -> None:
         """May the name be looked for at all?"""
@@ -110,9 +117,8 @@ class Gate:
         """Asked again with the file in hand, before a byte of it is read or changed."""
         if found.st_nlink > 1 and (stricter := self.refined(place, found)) is not place:
             self.open(stricter, flags)
-        repositories = self.atlas.repositories
-        if repositories and repositories.may_have_changed(place.path, flags, found):
-            self.open(self.atlas.locate(place.path), flags)
+        if (current := self._current(place, flags, found)) is not place:
+            self.open(current, flags)
 
     def create(self, place: Place, flags: int = os.O_WRONLY) -> None:
         """A new file, FIFO or socket."""
@@ -382,7 +388,7 @@ class Gate:
         while folders:
             old, new = folders.pop()
             for name, found in self._disk.entries(old.path):
-                below = atlas.child(old, name)
+                below = self._current(atlas.child(old, name), os.O_RDONLY, found)
                 moved = below if new is old else atlas.moved(new, name, below)
                 yield below, moved, found
                 if S_ISDIR(found.st_mode):

@@ -124,6 +124,8 @@ class Lookups(Handlers):
         node = self.nodes[inode]
         places = self.view.places(node)
         self.gate.reach(places[0])
+        if len(places) > 1:
+            self.view.confirm(node, self.store.stat(places[0].path))
         text = self.store.link_text(places[0].path)
         if text is None:
             self.view.drop(*node.names[0][:2])
@@ -134,7 +136,11 @@ class Lookups(Handlers):
             if len(self.followed) > _MAX_FOLLOWERS:
                 self.followed.clear()
             self.followed[ctx.pid] = (link, end.path, time.monotonic())
-        return self.view.link_text(node.names[0].folder, text, routes[0])
+        pairs = zip(node.names, routes, strict=True)
+        shown, *others = {self.view.link_text(name.folder, text, route) for name, route in pairs}
+        if others:  # one link in two folders: the text for one could leave the mount from the other
+            raise FUSEError(errno.EACCES)
+        return shown
 
     @handler
     def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
