@@ -2,16 +2,13 @@
 
 import contextlib
 import errno
-import fcntl
 import os
-import time
 from stat import S_ISGID, S_ISUID
 
-import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from policyfs.audit import AuditLog
-from policyfs.fs import locks
+from policyfs.fs import locks, page_cache
 from policyfs.fs.handlers.base import handler
 from policyfs.fs.handlers.names import Names
 from policyfs.fs.nodes import Node, stamp_of
@@ -22,46 +19,16 @@ from policyfs.policy.atlas import Place
 from policyfs.policy.decision import Denied
 from policyfs.policy.waiting import wait_for
 
-# Not O_TRUNC, which waits for the gate's second look, nor O_SYNC, for which the kernel sends fsync.
+# Not O_TRUNC, which waits for the gate's second look, nor O_SYNC, which is done in a thread.
 _PASSED_FLAGS = os.O_ACCMODE | os.O_APPEND
-_PRELOADED_BYTES = 128 * 1024
-# A second change within one tick of the file clock leaves the stamp as it was.
-_TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
 _NAME_CHANGED = (errno.ESTALE, errno.ENOENT, errno.ELOOP, errno.EISDIR, errno.ENOTDIR, errno.ENXIO)
-
-
-def _is_at_rest(fd: int, found: os.stat_result) -> bool:
-    """Whether any later change to the content will change the file's stamp."""
-    changed = found.st_ctime_ns
-    if time.time_ns() - changed < (_TICK_NS if changed % 10**7 else _COARSE_TICK_NS):
-        return False
-    # Writes through a mapping stamp the file only now and then. A lease is refused while anyone
-    # has the file open for writing.
-    try:
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return error.errno != errno.EAGAIN
-    return True
-
-
-def _store(node: Node, fd: int, offset: int, size: int) -> bool:
-    """Hands the kernel content unasked, which saves a read request and can lengthen the file.
-
-    Only while the file has no open handle: a read could have the pages locked.
-    """
-    try:
-        content = os.pread(fd, size, offset)
-        pyfuse3.notify_store(node.id, offset, content)
-    except OSError:
-        return False
-    return len(content) == size
 
 
 class Files(Names):
     def __init__(self, view: View, audit: AuditLog) -> None:
         super().__init__(view, audit)
         self._open: dict[int, Node] = {}
+        self._synchronous: set[int] = set()
         self._locks: dict[Node, tuple[int, set[int]]] = {}  # the lock, and the handles that need it
 
     @handler
@@ -172,25 +139,19 @@ class Files(Names):
             self.view.notifier.drop_attributes(node)
         keep_cache = node.cached == stamp
         if not keep_cache and not flags & os.O_TRUNC:
-            untouched = node.cached is None and stamp == node.stamp
-            node.cached = stamp if _is_at_rest(fd, found) else 0
-            if not node.opens and not flags & os.O_ACCMODE:
-                if untouched:
-                    keep_cache = found.st_size <= _PRELOADED_BYTES and _store(
-                        node, fd, 0, found.st_size
-                    )
-                else:  # the lookup's size may have crossed with an invalidation, and been ignored
-                    _store(node, fd, found.st_size - 1, 1)
+            keep_cache = page_cache.renew(node, fd, flags, found, stamp)
         return self._register(node, fd, flags, found.st_mode, keep_cache)
 
     def _register(self, node: Node, fd: int, flags: int, mode: int, keep_cache: bool) -> FileInfo:
         node.opens += (fd,)
         self._open[fd] = node
-        # Past the page cache, a write is one request instead of three, and an appending handle
-        # cannot be mapped. The kernel clears set-id bits only on the cached path.
+        # Past the page cache a write is copied once less, and an appending handle cannot be mapped.
+        # The kernel clears set-id bits and honours O_SYNC only on the cached path.
         writes_only = flags & os.O_ACCMODE == os.O_WRONLY and not mode & (S_ISUID | S_ISGID)
-        appends = flags & os.O_APPEND and flags & os.O_RDWR
-        return FileInfo(fd, bool(writes_only or appends), keep_cache)
+        direct = bool(writes_only or (flags & os.O_APPEND and flags & os.O_RDWR))
+        if direct and flags & os.O_DSYNC:
+            self._synchronous.add(fd)
+        return FileInfo(fd, direct, keep_cache)
 
     def _lock(self, node: Node, fd: int, path: str, size: int) -> bool:
         """Returns whether the lock is new."""
@@ -210,7 +171,10 @@ class Files(Names):
     def write(self, fh: int, off: int, buf: bytes) -> int:
         node = self._open[fh]
         node.attributes, node.cached = None, 0
-        written = os.pwrite(fh, buf, off)
+        if fh in self._synchronous:
+            written = wait_for("write", lambda: os.pwritev(fh, [buf], off, os.RWF_SYNC))
+        else:
+            written = os.pwrite(fh, buf, off)
         node.size = max(node.size, off + written)
         return written
 
@@ -221,9 +185,11 @@ class Files(Names):
     async def release(self, fh: int) -> None:
         node = self._open.pop(fh)
         node.opens = () if len(node.opens) == 1 else tuple(fd for fd in node.opens if fd != fh)
-        if not node.opens and not node.names:
+        if not node.opens:
             self.unlinked.pop(node.id, None)
-            self.view.table.rekey(node, None)
+            if not node.names:
+                self.view.table.rekey(node, None)
+        self._synchronous.discard(fh)
         self._close(node, fh)
 
     def _close(self, node: Node, fd: int) -> None:
