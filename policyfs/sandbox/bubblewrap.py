@@ -20,7 +20,7 @@ _OBSTACLES = (
     (
         "kernel/apparmor_restrict_unprivileged_userns",
         "1",
-        "AppArmor restricts user namespaces: give bwrap a profile with `userns,` (see docs/run.md)",
+        "AppArmor restricts user namespaces; `policyfs doctor` prints the profile that bwrap needs",
     ),
     ("kernel/unprivileged_userns_clone", "0", "set the sysctl kernel.unprivileged_userns_clone=1"),
     ("user/max_user_namespaces", "0", "raise the sysctl user.max_user_namespaces above 0"),

@@ -15,6 +15,7 @@ class Relay:
         self.sink = sink
         self.pending = b""
         self.last_read = b""
+        self.bytes_read = 0
         self.ended = False
         self.error: OSError | None = None
 
@@ -23,6 +24,7 @@ class Relay:
         try:
             if not self.pending:
                 self.pending = self.last_read = os.read(self.source, _CHUNK)
+                self.bytes_read += len(self.pending)
                 self.ended = not self.pending
             if self.pending:
                 self.pending = self.pending[os.write(self.sink, self.pending) :]

@@ -78,7 +78,7 @@ class Streams:
         if self._input:  # what the command has not read is left for whoever reads next
             unread = fcntl.ioctl(self.inner[0], termios.FIONREAD, bytes(4))
             ahead = int.from_bytes(unread, sys.byteorder) + len(self._input.pending)
-            if ahead:
+            if ahead := min(ahead, self._input.bytes_read):  # it may have filled the pipe itself
                 os.lseek(0, -ahead, os.SEEK_CUR)
         for relay in self._outputs:
             relay.drain()
