@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from policyfs.client import Launch, Mount, MountError, PrivateMount
 from policyfs.mcp.errors import ToolError
-from policyfs.mcp.workspace import host_path, is_within, open_in
+from policyfs.mcp.workspace import host_path, open_in
 
 Roots = tuple[str, ...]
 Headers = Mapping[str, str]
@@ -29,6 +29,17 @@ class Mounts(Protocol):
     def close(self) -> None: ...
 
 
+def _check_narrower(mount: Mount, roots: Roots) -> None:
+    """For roots that get no mount of their own, so that no daemon has checked them."""
+    for root in set(roots).difference(each.path for each in mount.roots):
+        try:
+            os.close(open_in(mount, root, os.O_PATH | os.O_DIRECTORY))
+            if mount.level(mount.relative(root) or ".") == "protected":
+                raise MountError(f"the root {root} is protected")
+        except OSError as error:
+            raise MountError(f"the root {root}: {error.strerror}") from None
+
+
 class GivenMount:
     """Its roots and headers were fixed by whoever mounted it."""
 
@@ -45,13 +56,7 @@ class GivenMount:
     def lease(self, roots: Roots, headers: Headers) -> contextlib.AbstractContextManager[Mount]:
         if headers:  # ignoring them would let tenants believe that they are kept apart
             raise ToolError("X-MCP-* headers cannot change the identity of an existing mount")
-        for root in set(roots) - set(self.roots):
-            try:
-                os.close(open_in(self._mount, root, os.O_PATH | os.O_DIRECTORY))
-                if self._mount.level(self._mount.relative(root) or ".") == "protected":
-                    raise MountError(f"the root {root} is protected")
-            except OSError as error:
-                raise MountError(f"the root {root}: {error.strerror}") from None
+        _check_narrower(self._mount, roots)
         return contextlib.nullcontext(self._mount)
 
     def close(self) -> None:
@@ -76,7 +81,7 @@ class PrivateMounts:
         self._size = size
         self.roots = tuple(root.path for root in first.roots)
         self.readonly: bool = first.info["readonly"]
-        self.can_widen = can_widen and not is_within("/", self.roots)
+        self.can_widen = can_widen and not options["insecure_open"]
         self._slots = {self._key(self.roots, {}): _Slot(first)}
         self._changed = threading.Condition()
 
@@ -88,11 +93,13 @@ class PrivateMounts:
 
     @contextlib.contextmanager
     def lease(self, roots: Roots, headers: Headers) -> Iterator[Mount]:
-        key = self._key(roots, headers)
+        # On the whole disk no pattern starts at a root, so narrower roots need no other mount.
+        key = self._key(self.roots if self._options["insecure_open"] else roots, headers)
         slot = self._take(key)
         try:
             with slot.starting:
                 slot.mount = slot.mount or self._start(key)
+            _check_narrower(slot.mount, roots)
             yield slot.mount
         finally:
             with self._changed:
@@ -120,7 +127,7 @@ class PrivateMounts:
         roots, headers = key
         options = {**self._options, "roots": roots, "headers": dict(headers)}
         if roots != self.roots:
-            options |= {"anchors": self.roots, "insecure_open": False}
+            options["anchors"] = self.roots
         mount = Launch(options, "mcp").wait()
         mount.detach()
         if tuple(root.path for root in mount.roots) != roots:

@@ -83,7 +83,7 @@ def _replaced(space: Workspace, path: str, fd: int, old: os.stat_result, data: b
         return False
     draft = os.path.join(folder, f".policyfs-{os.urandom(8).hex()}.tmp")
     try:
-        if space.mount.info.get("chain", True):  # it might allow the draft but not its removal
+        if space.mount.info["chain"]:  # it might allow the draft but not its removal
             space.ask("rename", draft, path)
         if _has_attributes(fd):
             return False

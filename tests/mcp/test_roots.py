@@ -64,6 +64,13 @@ def test_no_client_root_lifts_a_rule(serve, root, tmp_path):
     assert "ENOENT" in session.error("read_text_file", path=levels)
 
 
+def test_on_the_whole_disk_roots_narrow(serve, root, other):
+    session = serve("--insecure-open", roots=[])
+    assert session.ok("read_text_file", path=other / "file") == "other"
+    session.offer(root)
+    assert "outside allowed" in session.error("read_text_file", path=other / "file")
+
+
 def test_on_an_existing_mount_roots_can_only_narrow(serve, mount, root, other):
     write_tree(root, {"sub/file": "inner", "file": "outer", "vault/": "", "trashed": ""})
     (root / "sub/up").symlink_to("..")
