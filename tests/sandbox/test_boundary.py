@@ -10,6 +10,7 @@ import uuid
 
 import pytest
 
+import policyfs
 from policyfs.sandbox.bubblewrap import remedy
 from tests.plain_user import as_plain_user
 from tests.sandbox.helpers import SECRET, output, refusal, running
@@ -118,7 +119,7 @@ def test_the_kernel_keyring_is_closed(sandboxed):
 def test_root_gets_no_more_of_the_system_than_other_users(sandboxed):
     script = r"""
         while read -r each; do : <"$each" && echo "$each"; done
-        find /proc/sys /sys -type f -writable
+        find /proc/sys /sys -type f -writable ! -samefile /dev/null
         mkdir /tmp/nested; unshare -Um --keep-caps --propagation unchanged \
             mount -t tmpfs none /tmp/nested && echo mounted
         test -r /etc/passwd"""
@@ -179,3 +180,11 @@ def test_the_remedy_names_apparmor_where_it_is_the_obstacle(tmp_path):
     setting = "kernel/apparmor_restrict_unprivileged_userns"
     assert "AppArmor" in remedy(write_tree(tmp_path, {setting: "1\n"}))
     assert "policyfs doctor" in remedy(write_tree(tmp_path, {setting: "0\n"}))
+
+
+def test_policyfs_own_code_is_read_only_inside_a_root(sandboxed):
+    package = os.path.dirname(os.path.realpath(policyfs.__file__))
+    script = "test -r client.py && ! test -w client.py && ! test -w ."
+    done = sandboxed(script, "--git", "hidden", os.path.dirname(package), cwd=package)
+    assert done.returncode == 0
+    assert f"loads code from {package}," not in done.stderr

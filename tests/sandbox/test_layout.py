@@ -185,3 +185,12 @@ def test_certificates_named_by_the_environment_come_along(home, sandboxed):
     write_tree(home, {"certificates/company.pem": "authority\n", "certificates/own.key": SECRET})
     environment = {**os.environ, "SSL_CERT_FILE": str(home / "certificates/company.pem")}
     assert output(sandboxed("cat ~/certificates/*", env=environment)) == "authority\n"
+
+
+def test_the_working_folder_survives_changes_on_the_host(tmp_path, project):
+    other = write_tree(tmp_path / "other", {})
+    script = "echo ready; read; until test -e new; do sleep 0.01; done; /bin/pwd -P"
+    with running(script, project, other, cwd=project) as process:
+        project.chmod(0o750)
+        (project / "new").touch()
+        assert process.communicate("\n", TIMEOUT)[0] == f"{project}\n"
