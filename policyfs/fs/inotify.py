@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from policyfs.fs import syscalls
 from policyfs.fs.store import Store, through
 
-MODIFY, ATTRIB, CLOSE_WRITE = 0x2, 0x4, 0x8
+MODIFY, ATTRIB = 0x2, 0x4
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+NAME_EVENTS = MOVED_FROM | MOVED_TO | CREATE | DELETE
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _EXCLUDE_UNLINKED = 0x04000000
 _HEADER = struct.Struct("iIII")

@@ -167,10 +167,13 @@ class NodeTable:
             del self.nodes[node.id]
 
     @staticmethod
-    def folders_below(top: Folder) -> Iterator[Folder]:
+    def folders_below(
+        top: Folder, within: Callable[[Folder], bool] = lambda _: True
+    ) -> Iterator[Folder]:
         """Parents first, starting with `top`."""
         folders = [top]
         while folders:
             folder = folders.pop()
             yield folder
-            folders += [each for each in folder.children.values() if isinstance(each, Folder)]
+            children = folder.children.values()
+            folders += [each for each in children if isinstance(each, Folder) and within(each)]

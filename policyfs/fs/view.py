@@ -2,7 +2,7 @@
 
 import errno
 import os
-import time
+from collections.abc import Callable
 from stat import S_IFDIR, S_IFLNK
 
 import pyfuse3
@@ -10,42 +10,33 @@ from pyfuse3 import EntryAttributes, FUSEError
 
 from policyfs.fs import inotify
 from policyfs.fs.assemble import Guarded
+from policyfs.fs.attributes import UNWATCHED, WATCHED, Attributes
 from policyfs.fs.device import Device
 from policyfs.fs.inotify import Inotify
 from policyfs.fs.nodes import Folder, Name, Node, NodeTable, stamp_of
 from policyfs.fs.notifier import Notifier
-from policyfs.policy import links
 from policyfs.policy.atlas import Place
 from policyfs.policy.decision import Sight
 from policyfs.policy.levels import PROTECTED, READ_ONLY, Rule
 
-WATCHED = 3600.0
-UNWATCHED = 1.0
-# A link's level and a shared file's attributes can change with no event in their own folder.
-BRIEF = 0.05
-# SQLite decides by these files' existence whether to recover a database.
-NEVER_CACHED = (b"-journal", b"-wal", b"-shm")
-
 _KIND_BITS = 0o170000
-_FULL, _TYPE_ONLY = Sight.FULL, Sight.TYPE_ONLY
-_HOST_CHANGES = (inotify.MODIFY | inotify.ATTRIB | inotify.CREATE | inotify.DELETE) | (
-    inotify.MOVED_FROM | inotify.MOVED_TO
-)
+_TYPE_ONLY = Sight.TYPE_ONLY
 
 
 class View:
     def __init__(self, guarded: Guarded) -> None:
         self.gate, self.store = guarded.gate, guarded.store
         self.atlas = self.gate.atlas
+        self.attributes = Attributes(guarded)
         self.device = Device()
         self.notifier = Notifier(self.device)
-        self.inotify = Inotify(self.store, _HOST_CHANGES, 0.5)
+        self.inotify = Inotify(
+            self.store, inotify.MODIFY | inotify.ATTRIB | inotify.NAME_EVENTS, 0.5
+        )
         self.watched: dict[int, list[Folder]] = {}
         self.missing_names = 0
         chain = self.gate.policy.chain
         self._stable = chain is None or chain.stable
-        self._rewrites_links = self.gate.policy.options.symlinks != "as_written"
-        self._uid, self._gid = os.geteuid(), os.getegid()
 
         roots = self.atlas.roots
         with self.store.pinned(roots.paths[0]) as first:
@@ -187,7 +178,7 @@ class View:
                 assert isinstance(node, Folder)
                 self._watch(node)
                 found = self.store.stat(place.path) or found  # it may have changed before the watch
-        return node, self.describe(node, judged, found, sight, folder, name)
+        return node, self.attributes.describe(node, judged, found, sight, folder, name)
 
     def _new_node(self, key: int | None, kind: int, place: Place) -> Node:
         table = self.table
@@ -205,102 +196,12 @@ class View:
         table.add(node)
         return node
 
-    def describe(
-        self,
-        node: Node,
-        place: Place,
-        found: os.stat_result,
-        sight: Sight,
-        folder: Folder | None,
-        name: bytes = b"",
-    ) -> EntryAttributes:
-        entry = EntryAttributes()
-        entry.st_ino = node.id
-        kind = node.kind
-        timeout = 0.0 if folder is None else folder.timeout
-        mode, _, _, link_count, uid, gid, size = found[:7]
-        if kind == S_IFLNK or (link_count > 1 and kind != S_IFDIR):
-            timeout = min(timeout, BRIEF)
-        if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
-            timeout = 0
-        entry.entry_timeout = timeout
-        if sight is _TYPE_ONLY:
-            mode, link_count, uid, gid, size = kind, 1, self._uid, self._gid, 0
-        else:
-            if isinstance(node, Folder):
-                timeout = node.timeout
-                if link_count > 2:
-                    link_count = max(2, link_count - self._count_hidden_folders(node))
-            elif kind == S_IFLNK and self._rewrites_links and folder is not None:
-                size = self._link_size(folder, place) or size
-            if place.level:
-                mode &= ~0o222
-            if sight is _FULL:
-                entry.st_atime_ns = found.st_atime_ns
-                entry.st_mtime_ns = found.st_mtime_ns
-                entry.st_ctime_ns = found.st_ctime_ns
-            entry.st_blocks = found.st_blocks
-            entry.st_rdev = found.st_rdev
-        entry.st_mode = mode
-        entry.st_nlink = link_count
-        entry.st_uid = uid
-        entry.st_gid = gid
-        entry.st_size = size
-        entry.attr_timeout = timeout
-        node.last, node.stamp, node.size = entry, stamp_of(found), size
-        node.attributes = entry if timeout == WATCHED else None
-        return entry
-
-    def describe_known(
-        self, node: Node, place: Place, found: os.stat_result, sight: Sight
-    ) -> EntryAttributes:
-        if node.names:
-            return self.describe(node, place, found, sight, *node.names[0][:2])
-        return self.describe(node, place, found, sight, self.root if node is self.root else None)
-
-    def describe_top(self) -> EntryAttributes:
-        entry = EntryAttributes()
-        entry.st_ino = pyfuse3.ROOT_INODE
-        entry.st_mode = S_IFDIR | 0o555
-        entry.st_nlink = 2 + len(self.atlas.roots.paths)
-        entry.st_uid, entry.st_gid = self._uid, self._gid
-        return entry
-
-    def _count_hidden_folders(self, folder: Folder) -> int:
-        """A folder's link count would give away its hidden subfolders."""
-        now = time.monotonic()
-        if folder.hidden_folders is None or folder.hidden_folders[1] < now:
-            try:
-                kinds = self.store.kinds(folder.place.path)
-            except OSError:
-                kinds = []
-            count = sum(self.atlas.is_hidden(folder.place, name) for name, sub in kinds if sub)
-            folder.hidden_folders = (count, now + (UNWATCHED if folder.watch is None else WATCHED))
-        return folder.hidden_folders[0]
-
-    # Symlinks
-
-    def link_text(self, folder: Folder, text: str, route: links.Route) -> bytes:
-        if self._rewrites_links:
-            names = []
-            while folder.names:
-                folder, name, _ = folder.names[0]
-                names.append(os.fsdecode(name))
-            text = links.text_in_mount(self.atlas, text, route, "/" + "/".join(reversed(names)))
-        return os.fsencode(text)
-
-    def _link_size(self, folder: Folder, link: Place) -> int | None:
-        text = self.store.link_text(link.path)
-        if text is None:
-            return None
-        return len(self.link_text(folder, text, links.follow(self.atlas, link.parent, text)))
-
     # Moving
 
-    def relocate(self, top: Folder) -> None:
+    def relocate(self, top: Folder, within: Callable[[Folder], bool] = lambda _: True) -> None:
         """Judges all that the kernel knows below a folder anew: its path or the marks changed."""
         has_chain = self.gate.policy.chain is not None
-        for folder in self.table.folders_below(top):
+        for folder in self.table.folders_below(top, within):
             folder.hidden_folders = folder.kernel_listing = None
             for name, node in list(folder.children.items()):
                 if name not in folder.children:  # dropped with another of its file's names

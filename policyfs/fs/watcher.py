@@ -18,12 +18,13 @@ from policyfs.fs.nodes import Folder, Node, stamp_of
 from policyfs.fs.store import is_folder
 from policyfs.fs.view import View
 from policyfs.policy.levels import PROTECTED
+from policyfs.policy.names import fold
+from policyfs.policy.roots import is_within
 
 MAX_NODES = 250_000
 MAX_MISSING_NAMES = 50_000
 _PAUSE = 0.01  # lets a burst of events merge
 _MOVE_GRACE, _MAX_MOVES = 0.1, 256
-_NAME_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
 
 
@@ -36,7 +37,7 @@ class _Move(NamedTuple):
 class Watcher:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._edition = view.atlas.edition
+        self._marks_applied = view.atlas.edition
         self._trim_at = MAX_NODES
         self.moves: deque[_Move] = deque(maxlen=_MAX_MOVES)
 
@@ -57,7 +58,9 @@ class Watcher:
             if mask & inotify.OVERFLOW:
                 for folder in view.table.folders_below(view.root):
                     everything = (*folder.children, *folder.missing, b"")
-                    changed[folder] |= dict.fromkeys(everything, _NAME_EVENTS | inotify.IS_FOLDER)
+                    changed[folder] |= dict.fromkeys(
+                        everything, inotify.NAME_EVENTS | inotify.IS_FOLDER
+                    )
             for folder in tuple(view.watched.get(watch, ())):
                 if mask & inotify.IGNORED:
                     self._lose(folder)
@@ -83,9 +86,11 @@ class Watcher:
         """After a request: applies new marks, and keeps the tables bounded."""
         view = self._view
         view.store.own_mounts.refresh()
-        if self._edition != view.atlas.edition:
-            self._edition = view.atlas.edition
-            view.relocate(view.root)
+        marked = view.atlas.mark_history
+        if self._marks_applied < len(marked):
+            fresh = [fold(path) for path in marked[self._marks_applied :]]
+            self._marks_applied += len(fresh)
+            view.relocate(view.root, lambda folder: _is_related(fold(folder.place.path), fresh))
         if view.missing_names > MAX_MISSING_NAMES:
             for folder in view.table.folders_below(view.root):
                 view.forget_missing(folder)
@@ -153,7 +158,7 @@ class Watcher:
 
     def _recheck(self, folder: Folder, names: dict[bytes, int]) -> None:
         view = self._view
-        if any(mask & _NAME_EVENTS for mask in names.values()):
+        if any(mask & inotify.NAME_EVENTS for mask in names.values()):
             folder.listing = None
         if any(
             mask & inotify.IS_FOLDER and self._is_closed(folder, n) for n, mask in names.items()
@@ -196,6 +201,10 @@ class Watcher:
             view.notifier.drop_attributes(other)
             for other_folder, other_name, _ in other.names:
                 view.notifier.drop_name(other_folder, other_name)
+
+
+def _is_related(folder: str, paths: list[str]) -> bool:
+    return any(is_within(folder, path) or is_within(path, folder) for path in paths)
 
 
 def _is_above(node: Folder, folder: Folder) -> bool:

@@ -51,13 +51,17 @@ class Atlas:
         self.disk = disk
         self.matcher = policy.matcher
         self.repositories: Repositories | None = None
-        self.edition = 0  # grows when a mark changes, after which kept places are out of date
+        self.mark_history: list[str] = []  # places kept from before a mark may be out of date
         self.on_new_edition: Callable[[], None] = lambda: None
         self._marks: dict[str, dict[str, Rule]] = {}
         self._above_marks: set[str] = set()
         self._near_roots: dict[str, Place] = {}
         for path, what in policy.private_paths().items():
             self.mark(path, Rule(HIDDEN, "policyfs", what))
+
+    @property
+    def edition(self) -> int:
+        return len(self.mark_history)
 
     def mark(self, path: str, rule: Rule, *, replace: bool = False) -> None:
         """Gives one exact path, and all below it, at least the rule's level."""
@@ -69,7 +73,7 @@ class Atlas:
                 self._above_marks.add(folder)
                 folder = os.path.dirname(folder)
             self._near_roots = {}
-            self.edition += 1
+            self.mark_history.append(path)
             self.on_new_edition()
 
     def marked(self) -> Iterator[tuple[str, Rule]]:

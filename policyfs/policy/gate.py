@@ -1,47 +1,34 @@
 """The one place where a request becomes a decision.
 
 Each public method is one kind of request. It returns if the request may go ahead and raises
-`Denied` otherwise. All of them end in `_check_level` and then `_check_chain`.
+`Denied` otherwise. All of them end in `_check_level` and then `_check_chain` (checks.py).
 """
 
 import os
 from collections.abc import Callable, Iterator
-from stat import S_ISDIR, S_ISLNK, S_ISREG
-from typing import NoReturn
+from stat import S_ISDIR, S_ISLNK
 
 from policyfs.policy import links
 from policyfs.policy.atlas import Atlas, Place
-from policyfs.policy.chain import Refusal
+from policyfs.policy.checks import READ_GRANTED, STAT_GRANTED, Checks
 from policyfs.policy.decision import Decision, Denied, Sight, Verdict
-from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, Level
-from policyfs.policy.names import fold, is_deceptive, is_windows_alias
+from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY
 from policyfs.policy.policy import Policy
 from policyfs.policy.waiting import for_each, wait_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FULL = Sight.FULL
-# Bits of Place.granted, for the questions that a path is asked again and again.
-_STAT, _READ = 1, 2
-_REMEMBERED = {("stat", None): _STAT, ("readFile", "buffer"): _READ}
-_REMEMBERED |= {("readdir", None): 4, ("writeFile", None): 8, ("appendFile", None): 16}
 
 
-class Gate:
+class Gate(Checks):
     def __init__(
         self,
         policy: Policy,
         atlas: Atlas,
         strictest_name: Callable[[os.stat_result], Place | None],
     ) -> None:
-        self.policy = policy
-        self.atlas = atlas
-        self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
+        super().__init__(policy, atlas)
         self.strictest_name = strictest_name
-        self._disk = atlas.disk
-        self._chain = policy.chain
-        self._fixed = policy.fixed_paths()
-        self._remembers = policy.chain is None or policy.chain.stable
-        self._readonly = policy.options.readonly
 
     # Looking
 
@@ -67,17 +54,12 @@ class Gate:
             return self.atlas.locate(place.path)
         return place
 
-    def reach(self, place: Place) -> None:
-        """May the name be looked for at all?"""
-        if place.level is HIDDEN or place.state.barrier:
-            self._refuse_level("stat", place)
-
     def see(self, place: Place, found: os.stat_result | None) -> Sight:
         """lookup and getattr, for a refined place."""
         if place.level >= PROTECTED:
             self.reach(place)
             return Sight.TYPE_ONLY
-        refusal = None if place.granted & _STAT else self._refusal("stat", place)
+        refusal = None if place.granted & STAT_GRANTED else self._refusal("stat", place)
         if refusal is None:
             if self.allowed is not None:
                 self.allowed.append(Decision(Verdict.ALLOW, "stat", place.path))
@@ -110,7 +92,9 @@ class Gate:
     def open(self, place: Place, flags: int) -> None:
         if flags & (_WRITING | os.O_TRUNC):
             self._open_to_write(place, flags, creating=False)
-        elif place.level > READ_ONLY or not place.granted & _READ or self.allowed is not None:
+        elif (
+            place.level > READ_ONLY or not place.granted & READ_GRANTED or self.allowed is not None
+        ):
             self._read(place)
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> None:
@@ -243,145 +227,6 @@ class Gate:
     def enter_roots(self, operation: str, place: Place) -> None:
         self._check_inside_roots(operation, place, place)
 
-    # The checks
-
-    def _require(
-        self,
-        operation: str,
-        place: Place,
-        at_most: Level,
-        creating: bool = False,
-        recursive: bool | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        self._check_level(operation, place, at_most, creating=creating)
-        self._check_chain(operation, place, None, recursive, encoding)
-
-    def _check_level(
-        self,
-        operation: str,
-        place: Place,
-        at_most: Level,
-        destination: Place | None = None,
-        creating: bool = False,
-        inside_request: bool = False,
-    ) -> None:
-        # With --readonly a hidden name must fail as a missing one does.
-        if self._readonly and at_most is NORMAL and (creating or place.level is not HIDDEN):
-            self.reach(place.parent or place)
-            self._deny(operation, place, "readonly", "--readonly")
-        if place.level > at_most:
-            self._refuse_level(operation, place, destination, creating or inside_request)
-        if creating:
-            name = place.name
-            if is_deceptive(name) and self._disk.stat(place.path) is None:
-                self._deny(operation, place, "name", "a control, bidi or zero-width character")
-            folds = place.parent and place.parent.folds
-            if folds and is_windows_alias(name) and self._disk.stat(place.path) is None:
-                self._deny(operation, place, "name", "a reserved name on this filesystem")
-
-    def _refuse_level(
-        self,
-        operation: str,
-        place: Place,
-        destination: Place | None = None,
-        never_missing: bool = False,
-    ) -> NoReturn:
-        barrier = place.state.barrier
-        missing = barrier is HIDDEN or (not barrier and place.level is HIDDEN and not never_missing)
-        raise Denied(
-            Decision(
-                Verdict.MISSING if missing else Verdict.DENY,
-                operation,
-                place.path,
-                destination.path if destination else None,
-                "level",
-                f"{place.level.label} ({place.rule})",
-            )
-        )
-
-    def _check_chain(
-        self,
-        operation: str,
-        place: Place,
-        destination: Place | None = None,
-        recursive: bool | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        target = destination.path if destination else None
-        if refusal := self._refusal(operation, place, target, recursive, encoding):
-            raise Denied(
-                Decision(Verdict.DENY, operation, place.path, target, "chain", refusal.reason)
-            )
-        if self.allowed is not None:
-            self.allowed.append(Decision(Verdict.ALLOW, operation, place.path, target))
-
-    def _refusal(
-        self,
-        operation: str,
-        place: Place,
-        target: str | None = None,
-        recursive: bool | None = None,
-        encoding: str | None = None,
-    ) -> Refusal | None:
-        bit = _REMEMBERED.get((operation, encoding), 0)
-        if place.granted & bit:
-            return None
-        chain = self._chain
-        refusal = (
-            chain.refusal(operation, place.path, target, recursive, encoding) if chain else None
-        )
-        if refusal is None and self._remembers:
-            place.granted |= bit
-        return refusal
-
-    def _check_not_fixed(self, operation: str, place: Place) -> None:
-        folds = place.parent and place.parent.folds
-        if place.path in self._fixed or (folds and fold(place.path) in map(fold, self._fixed)):
-            if self.atlas.roots.any_within(place.path):
-                self._deny(operation, place, "root", "a root cannot be moved or deleted")
-            self._deny(operation, place, "level", "it is on the way to a file of policyfs's own")
-
-    def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
-        if not self.atlas.roots.contain(end.path):
-            self._deny(operation, place, "outside", "it leads outside the roots")
-
-    def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
-        route = links.follow(self.atlas, link.parent, text)
-        if route.place.level > NORMAL:
-            self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
-        # With `config -> x`, the owner's next config/secret.yml would land in the open x.
-        if self.has_rules_below(link, route.end):
-            inside = self.atlas.roots.contain(route.end.path)
-            found = self._disk.stat(route.end.path) if inside else None
-            if self.atlas.has_marks_below(link) or not (found and S_ISREG(found.st_mode)):
-                self._deny(operation, link, "level", "a symlink here would lead round a rule")
-        return route.end
-
-    def _check_moved_link(
-        self, operation: str, source: Place, found: os.stat_result | None, target: Place
-    ) -> None:
-        if found and S_ISLNK(found.st_mode) and (text := self._disk.link_text(source.path)):
-            self._check_link_target(operation, target, text)
-
-    def has_rules_below(self, place: Place, compared_to: Place) -> bool:
-        marked = self.atlas.has_marks_below(place)
-        return marked or place.state.restricts_more_below(compared_to.state)
-
-    def _has_use(self, place: Place) -> bool:
-        """Whether the chain allows anything at all on the path."""
-        assert self._chain
-        path, ask = place.path, self._chain.refusal
-        return not (
-            ask("readFile", path, encoding="buffer")
-            and ask("readFile", path, encoding="utf8")
-            and all(ask(operation, path) for operation in ("writeFile", "appendFile", "readlink"))
-            and all(
-                ask(each, path, None, deep) for each in ("rm", "mkdir") for deep in (False, True)
-            )
-            and all(ask(operation, path, path) for operation in ("rename", "copyFile", "symlink"))
-        )
-
     def _descendants(self, old: Place, new: Place) -> Iterator[tuple[Place, Place, os.stat_result]]:
         """All that is below a folder, hidden or not, as it is and as it would be under `new`."""
         atlas, folders = self.atlas, [(old, new)]
@@ -393,7 +238,3 @@ class Gate:
                 yield below, moved, found
                 if S_ISDIR(found.st_mode):
                     folders.append((below, moved))
-
-    @staticmethod
-    def _deny(operation: str, place: Place, cause: str, reason: str) -> NoReturn:
-        raise Denied(Decision(Verdict.DENY, operation, place.path, None, cause, reason))

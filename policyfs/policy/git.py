@@ -60,11 +60,17 @@ class Repositories:
 
     def _is_stray_git_folder(self, folder: str) -> bool:
         """One under another name may be reached before the `.git` file that leads to it."""
-        if folder in self._met or "/.git/" in folder + "/" or not self._stat(f"{folder}/index"):
+        if (
+            folder in self._met
+            or "/.git/" in folder + "/"
+            or not self._stat(os.path.join(folder, "index"))
+        ):
             return False
-        config = self._stat(f"{folder}/config")
+        config = self._stat(os.path.join(folder, "config"))
         is_hosts = config is not None and config.st_ctime_ns < self._started_at
-        return is_hosts and all(self._stat(f"{folder}/{name}") for name in ("HEAD", "objects"))
+        return is_hosts and all(
+            self._stat(os.path.join(folder, name)) for name in ("HEAD", "objects")
+        )
 
     def _meet_folder(self, folder: str) -> None:
         self._inspector.meet_folder(folder)

@@ -8,12 +8,13 @@ from stat import S_IFDIR
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
 from policyfs.audit import AuditLog
+from policyfs.fs.attributes import WATCHED
 from policyfs.fs.device import CACHE_DIR, KEEP_CACHE
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
 from policyfs.fs.snapshots import Readers, Snapshot
 from policyfs.fs.store import READ_FOLDER, is_folder
-from policyfs.fs.view import WATCHED, View
+from policyfs.fs.view import View
 from policyfs.policy.builtin import DOT_ENV
 from policyfs.policy.decision import Denied, Sight, Verdict
 from policyfs.policy.levels import HIDDEN

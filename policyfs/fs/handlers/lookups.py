@@ -10,10 +10,10 @@ from stat import S_IFDIR, S_IFMT, S_ISREG
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
+from policyfs.fs.attributes import NEVER_CACHED, WATCHED
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.nodes import Folder, Node
 from policyfs.fs.store import through
-from policyfs.fs.view import NEVER_CACHED, WATCHED
 from policyfs.policy.atlas import Place
 from policyfs.policy.builtin import GIT_FOLDER
 from policyfs.policy.decision import Denied, Sight
@@ -96,7 +96,7 @@ class Lookups(Handlers):
     def attributes_of(self, node: Node) -> EntryAttributes:
         view = self.view
         if node is view.top:
-            return view.describe_top()
+            return view.attributes.describe_top()
         if node.opens and not node.names:
             places = [self.unlinked.get(node.id, view.root.place)]
         else:
@@ -104,11 +104,13 @@ class Lookups(Handlers):
         at_name = os.fstat(node.opens[0]) if node.opens else self.store.stat(places[0].path)
         if node.key is None and node.names and at_name and S_IFMT(at_name.st_mode) == node.kind:
             self.gate.see(self.gate.refined(places[0], at_name), at_name)
-            return view.describe_known(node, places[0], at_name, Sight.TYPE_ONLY)
+            return view.attributes.describe_known(node, places[0], at_name, Sight.TYPE_ONLY)
         found = at_name if at_name and node.opens else view.confirm(node, at_name)
         places = [self.gate.refined(place, found) for place in places]
         strictest = max(places, key=lambda place: place.level)
-        return view.describe_known(node, strictest, found, self.sight_of(node, places, found))
+        return view.attributes.describe_known(
+            node, strictest, found, self.sight_of(node, places, found)
+        )
 
     def sight_of(self, node: Node, places: list[Place], found: os.stat_result) -> Sight:
         try:
@@ -137,7 +139,9 @@ class Lookups(Handlers):
                 self.followed.clear()
             self.followed[ctx.pid] = (link, end.path, time.monotonic())
         pairs = zip(node.names, routes, strict=True)
-        shown, *others = {self.view.link_text(name.folder, text, route) for name, route in pairs}
+        shown, *others = {
+            self.view.attributes.link_text(name.folder, text, route) for name, route in pairs
+        }
         if others:  # one link in two folders: the text for one could leave the mount from the other
             raise FUSEError(errno.EACCES)
         return shown

@@ -63,7 +63,7 @@ class Metadata(Lookups):
                 accessed = (attr if fields.update_atime else found).st_atime_ns
                 modified = (attr if fields.update_mtime else os.fstat(fd)).st_mtime_ns
                 os.utime(file, ns=(accessed, modified))
-            return self.view.describe_known(node, places[0], os.fstat(fd), sight)
+            return self.view.attributes.describe_known(node, places[0], os.fstat(fd), sight)
 
     def _is_now(self, attr: EntryAttributes) -> bool:
         """pyfuse3 turns "now" into a time, which only a file's owner may set. It is one that lies

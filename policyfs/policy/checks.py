@@ -1,0 +1,176 @@
+"""The checks that the gate makes its decisions from. Each returns, or raises `Denied`."""
+
+import os
+from stat import S_ISLNK, S_ISREG
+from typing import NoReturn
+
+from policyfs.policy import links
+from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.chain import Refusal
+from policyfs.policy.decision import Decision, Denied, Verdict
+from policyfs.policy.levels import HIDDEN, NORMAL, Level
+from policyfs.policy.names import fold, is_deceptive, is_windows_alias
+from policyfs.policy.policy import Policy
+
+# Bits of Place.granted, for the questions that a path is asked again and again.
+STAT_GRANTED, READ_GRANTED = 1, 2
+_REMEMBERED = {("stat", None): STAT_GRANTED, ("readFile", "buffer"): READ_GRANTED}
+_REMEMBERED |= {("readdir", None): 4, ("writeFile", None): 8, ("appendFile", None): 16}
+
+
+class Checks:
+    def __init__(self, policy: Policy, atlas: Atlas) -> None:
+        self.policy = policy
+        self.atlas = atlas
+        self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
+        self._disk = atlas.disk
+        self._chain = policy.chain
+        self._fixed = policy.fixed_paths()
+        self._remembers = policy.chain is None or policy.chain.stable
+        self._readonly = policy.options.readonly
+
+    def reach(self, place: Place) -> None:
+        """May the name be looked for at all?"""
+        if place.level is HIDDEN or place.state.barrier:
+            self._refuse_level("stat", place)
+
+    def _require(
+        self,
+        operation: str,
+        place: Place,
+        at_most: Level,
+        creating: bool = False,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._check_level(operation, place, at_most, creating=creating)
+        self._check_chain(operation, place, None, recursive, encoding)
+
+    def _check_level(
+        self,
+        operation: str,
+        place: Place,
+        at_most: Level,
+        destination: Place | None = None,
+        creating: bool = False,
+        inside_request: bool = False,
+    ) -> None:
+        # With --readonly a hidden name must fail as a missing one does.
+        if self._readonly and at_most is NORMAL and (creating or place.level is not HIDDEN):
+            self.reach(place.parent or place)
+            self._deny(operation, place, "readonly", "--readonly")
+        if place.level > at_most:
+            self._refuse_level(operation, place, destination, creating or inside_request)
+        if creating:
+            name = place.name
+            if is_deceptive(name) and self._disk.stat(place.path) is None:
+                self._deny(operation, place, "name", "a control, bidi or zero-width character")
+            folds = place.parent and place.parent.folds
+            if folds and is_windows_alias(name) and self._disk.stat(place.path) is None:
+                self._deny(operation, place, "name", "a reserved name on this filesystem")
+
+    def _refuse_level(
+        self,
+        operation: str,
+        place: Place,
+        destination: Place | None = None,
+        never_missing: bool = False,
+    ) -> NoReturn:
+        barrier = place.state.barrier
+        missing = barrier is HIDDEN or (not barrier and place.level is HIDDEN and not never_missing)
+        raise Denied(
+            Decision(
+                Verdict.MISSING if missing else Verdict.DENY,
+                operation,
+                place.path,
+                destination.path if destination else None,
+                "level",
+                f"{place.level.label} ({place.rule})",
+            )
+        )
+
+    def _check_chain(
+        self,
+        operation: str,
+        place: Place,
+        destination: Place | None = None,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        target = destination.path if destination else None
+        if refusal := self._refusal(operation, place, target, recursive, encoding):
+            raise Denied(
+                Decision(Verdict.DENY, operation, place.path, target, "chain", refusal.reason)
+            )
+        if self.allowed is not None:
+            self.allowed.append(Decision(Verdict.ALLOW, operation, place.path, target))
+
+    def _refusal(
+        self,
+        operation: str,
+        place: Place,
+        target: str | None = None,
+        recursive: bool | None = None,
+        encoding: str | None = None,
+    ) -> Refusal | None:
+        bit = _REMEMBERED.get((operation, encoding), 0)
+        if place.granted & bit:
+            return None
+        chain = self._chain
+        refusal = (
+            chain.refusal(operation, place.path, target, recursive, encoding) if chain else None
+        )
+        if refusal is None and self._remembers:
+            place.granted |= bit
+        return refusal
+
+    def _check_not_fixed(self, operation: str, place: Place) -> None:
+        folds = place.parent and place.parent.folds
+        if place.path in self._fixed or (folds and fold(place.path) in map(fold, self._fixed)):
+            if self.atlas.roots.any_within(place.path):
+                self._deny(operation, place, "root", "a root cannot be moved or deleted")
+            self._deny(operation, place, "level", "it is on the way to a file of policyfs's own")
+
+    def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
+        if not self.atlas.roots.contain(end.path):
+            self._deny(operation, place, "outside", "it leads outside the roots")
+
+    def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
+        route = links.follow(self.atlas, link.parent, text)
+        if route.place.level > NORMAL:
+            self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
+        # With `config -> x`, the owner's next config/secret.yml would land in the open x.
+        if self.has_rules_below(link, route.end):
+            inside = self.atlas.roots.contain(route.end.path)
+            found = self._disk.stat(route.end.path) if inside else None
+            if self.atlas.has_marks_below(link) or not (found and S_ISREG(found.st_mode)):
+                self._deny(operation, link, "level", "a symlink here would lead round a rule")
+        return route.end
+
+    def _check_moved_link(
+        self, operation: str, source: Place, found: os.stat_result | None, target: Place
+    ) -> None:
+        if found and S_ISLNK(found.st_mode) and (text := self._disk.link_text(source.path)):
+            self._check_link_target(operation, target, text)
+
+    def has_rules_below(self, place: Place, compared_to: Place) -> bool:
+        marked = self.atlas.has_marks_below(place)
+        return marked or place.state.restricts_more_below(compared_to.state)
+
+    def _has_use(self, place: Place) -> bool:
+        """Whether the chain allows anything at all on the path."""
+        assert self._chain
+        path, ask = place.path, self._chain.refusal
+        return not (
+            ask("readFile", path, encoding="buffer")
+            and ask("readFile", path, encoding="utf8")
+            and all(ask(operation, path) for operation in ("writeFile", "appendFile", "readlink"))
+            and all(
+                ask(each, path, None, deep) for each in ("rm", "mkdir") for deep in (False, True)
+            )
+            and all(ask(operation, path, path) for operation in ("rename", "copyFile", "symlink"))
+        )
+
+    @staticmethod
+    def _deny(operation: str, place: Place, cause: str, reason: str) -> NoReturn:
+        raise Denied(Decision(Verdict.DENY, operation, place.path, None, cause, reason))
