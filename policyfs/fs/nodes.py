@@ -1,7 +1,8 @@
 """The files and folders that the kernel knows, and their names.
 
 A node's id is also the inode number that programs see. It is the real one wherever that is free, so
-git's index stays valid on both sides of the mount.
+git's index stays valid on both sides of the mount. A restricted entry's has the top bit set, so a
+listing shows which entries are surely normal.
 """
 
 import os
@@ -52,6 +53,9 @@ class Node:
         self.stamp = 0  # of those
         self.size = 0  # as the kernel believes it
         self.cached: int | None = None  # of the content in the page cache; 0 unknown, None empty
+
+    def suits(self, place: Place) -> bool:
+        return not place.level or self.id >= _SYNTHETIC
 
     def last_places(self) -> list[Place]:
         return [name.place for name in self.names] or ([self.former] if self.former else [])
@@ -104,7 +108,7 @@ class NodeTable:
         return node if node is not None and node.key == key else self._displaced.get(key)
 
     def free_id(self, key: int | None, place: Place) -> int:
-        if key is not None and pyfuse3.ROOT_INODE < key < _SYNTHETIC and key not in self.nodes:
+        if key and pyfuse3.ROOT_INODE < key < _SYNTHETIC and not (place.level or key in self.nodes):
             return key
         # The low 32 bits, which git compares, stay those of the real inode.
         seed = hash(place.path) if key is None else key ^ (key >> 64 << 52)

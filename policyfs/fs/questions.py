@@ -7,7 +7,6 @@ one, and any that changes something, is first left with a setxattr, which a read
 import errno
 import json
 import os
-from collections.abc import Callable
 from typing import Any
 
 import pyfuse3
@@ -85,7 +84,6 @@ class Questions:
     def _decide(
         self, request: exact.Request, held: bytes | None, caller: RequestContext
     ) -> dict[str, Any]:
-        entering = self._search_check(caller)
         try:
             if request.operation == "settle":
                 return {}
@@ -93,7 +91,7 @@ class Questions:
                 if held is None or caller.uid != os.geteuid():
                     raise OSError(errno.EPERM, "only the mount's own user has a trash here")
                 return {"path": self._act(request)}
-            place, target = exact.require(self._gate, request, entering)
+            place, target = exact.require(self._gate, request, self._walk_for(caller))
         except Denied as denied:
             decision = denied.decision
             self._audit.record(decision, caller.pid, caller.uid)
@@ -125,10 +123,10 @@ class Questions:
         self._watcher.changed_behind_kernel(place.path)
         return place.path
 
-    def _search_check(self, caller: RequestContext) -> Callable[[Place], None] | None:
+    def _walk_for(self, caller: RequestContext) -> exact.Walk:
         """Another user must not learn through us where the links in a private folder lead."""
         if caller.uid in (0, os.geteuid()):
-            return None
+            return exact.Walk(shortcut=self._view.nearest_folder)
 
         def entering(folder: Place) -> None:
             inside = self._view.atlas.roots.contain(folder.path)
@@ -138,7 +136,7 @@ class Questions:
                 if not found.st_mode & bit:
                     raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
-        return entering
+        return exact.Walk(entering)
 
 
 def _parse(question: bytes) -> exact.Request:

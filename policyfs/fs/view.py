@@ -79,6 +79,21 @@ class View:
             return Place(None, os.path.join(folder.place.path, text), folder.place.state)
         return self.atlas.locate(root)
 
+    def nearest_folder(self, path: str) -> tuple[Place | None, str]:
+        """The deepest watched folder on an absolute path, and the rest. Saves resolving it anew."""
+        folder, known = self.root, None
+        if folder is self.top or not path.startswith(prefix := folder.place.path.rstrip("/") + "/"):
+            return None, path
+        rest = path[len(prefix) :]
+        while folder.watch is not None:
+            known, path = folder.place, rest.lstrip("/")
+            name, slash, rest = path.partition("/")
+            below = folder.children.get(os.fsencode(name)) if slash else None
+            if not isinstance(below, Folder):
+                break
+            folder = below
+        return known, path
+
     def places(self, node: Node) -> list[Place]:
         """All must allow a request, since the kernel does not say which name was used."""
         if node is self.root:
@@ -169,8 +184,8 @@ class View:
         kind = found.st_mode & _KIND_BITS
         key = None if sight is _TYPE_ONLY else self.table.key_of(found)
         node = folder.children.get(name)
-        if node is None or node.key != key or node.kind != kind:
-            node = self._new_node(key, kind, place)
+        if node is None or node.key != key or node.kind != kind or not node.suits(judged):
+            node = self._new_node(key, kind, judged)
             self.table.attach(folder, name, place, node)
             if folder.missing:
                 self.note_present(folder, name)
@@ -184,7 +199,7 @@ class View:
         table = self.table
         known = None if key is None or kind == S_IFDIR else table.find(key)
         if known is not None:
-            alive = known.kind == kind and (known.names or known.opens)
+            alive = known.kind == kind and known.suits(place) and (known.names or known.opens)
             if alive and all(self._still_names(name, known) for name in known.names):
                 return known
             # The inode was reused or renamed, and the kernel may reach `known` by an old name.
@@ -208,7 +223,7 @@ class View:
                     continue
                 old = next(each for each in node.names if each[:2] == (folder, name)).place
                 new = old if folder is self.top else self.atlas.moved(folder.place, old.name, old)
-                if max(old.level, new.level) >= PROTECTED and new.level != old.level:
+                if new.level != old.level and (new.level or old.level >= PROTECTED):
                     self.drop(folder, name)
                     continue
                 if new.path == old.path:

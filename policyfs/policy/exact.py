@@ -20,22 +20,28 @@ class Request(NamedTuple):
     encoding: str | None = None
 
 
-def resolve(
-    gate: Gate, operation: str, path: str, entering: Callable[[Place], None] | None = None
-) -> Place:
+class Walk(NamedTuple):
+    """How the asker's paths are resolved."""
+
+    entering: Callable[[Place], None] | None = None
+    shortcut: Callable[[str], tuple[Place | None, str]] = lambda path: (None, path)
+
+
+_FROM_THE_TOP = Walk()
+
+
+def resolve(gate: Gate, operation: str, path: str, walk: Walk = _FROM_THE_TOP) -> Place:
     """What the operation would act on, at the strictest level of all its names."""
     last = operation not in _ON_THE_LINK_ITSELF
-    place = links.follow(gate.atlas, None, path, last, entering).place
+    place = links.follow(gate.atlas, *walk.shortcut(path), last, walk.entering).place
     gate.enter_roots(operation, place)
     return gate.existing(place)[0]
 
 
-def require(
-    gate: Gate, request: Request, entering: Callable[[Place], None] | None = None
-) -> tuple[Place, Place | None]:
+def require(gate: Gate, request: Request, walk: Walk = _FROM_THE_TOP) -> tuple[Place, Place | None]:
     """Raises `Denied`, or returns the real path and destination."""
     operation, destination = request.operation, request.destination
-    place, target = resolve(gate, operation, request.path, entering), None
+    place, target = resolve(gate, operation, request.path, walk), None
     if operation in ("rename", "copyFile", "symlink") and destination is None:
         raise OSError(errno.EINVAL, f"{operation} needs a destination")
     match operation:
@@ -59,10 +65,10 @@ def require(
         case "symlink" if destination is not None:
             gate.make_symlink(place, destination)
         case "rename" if destination is not None:
-            target = resolve(gate, "rename", destination, entering)
+            target = resolve(gate, "rename", destination, walk)
             gate.move(place, target)
         case "copyFile" if destination is not None:
-            target = resolve(gate, "rename", destination, entering)
+            target = resolve(gate, "rename", destination, walk)
             gate.copy(place, target)
         case _:
             raise OSError(errno.EINVAL, "unknown operation")

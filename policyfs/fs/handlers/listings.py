@@ -60,8 +60,9 @@ class Listings(Handlers):
         elif folder.timeout == WATCHED and readers.count == 1:
             # Another reader could be adding an older listing to the kernel's cache.
             cursor.fills_cache, folder.kernel_listing = True, None
-            # Some kernels keep their listing even without KEEP_CACHE.
-            self.view.device.invalidate_inode(folder.id, content=True)
+            if folder.cached is not None:  # some kernels keep it even without KEEP_CACHE
+                self.view.device.invalidate_inode(folder.id, content=True)
+            folder.cached = 0
             self.view.device.amend_open(CACHE_DIR)
         return handle
 
