@@ -14,6 +14,7 @@ NORMAL, PROTECTED = "normal", "protected"
 Entry = os.DirEntry[str]
 
 _FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_SURELY_NORMAL_BELOW = 1 << 63
 _BATCH = 1000
 _NAME = attrgetter("name")
 
@@ -50,7 +51,9 @@ class Folder:
         return sorted([entry for batch in self.unsorted() for entry in batch], key=_NAME)
 
     def level(self, entry: Entry) -> str:
-        """The mount shows restricted entries without write bits, so most need no question."""
+        """Restricted entries have a high inode number and no write bits: few need a question."""
+        if entry.inode() < _SURELY_NORMAL_BELOW:
+            return NORMAL
         try:
             mode = entry.stat(follow_symlinks=False).st_mode
             if mode & 0o222:
