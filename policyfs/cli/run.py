@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from policyfs.client import MountError
-    from policyfs.sandbox import SandboxError, session
+    from policyfs.sandbox import SandboxError, SetupError, session
 
     if not arguments.program:
         arguments.parser.error("put the command after --, as in `policyfs run -- bash`")
@@ -44,5 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     try:
         return session.run(request, tell)
+    except SetupError as error:
+        from policyfs.owner.fixes import sandbox_advice
+
+        raise PolicyError(f"{error}; {sandbox_advice()}") from None
     except (MountError, SandboxError) as error:
         raise PolicyError(str(error)) from None

@@ -15,6 +15,9 @@ _INSTALLERS = {
     "suse": "zypper install",
     "alpine": "apk add",
 }
+_APPARMOR = "kernel.apparmor_restrict_unprivileged_userns"
+# Each sysctl that turns user namespaces off when it is 0, and a value that turns them on.
+_NAMESPACE_SWITCHES = {"user.max_user_namespaces": 16384, "kernel.unprivileged_userns_clone": 1}
 FUSE_DEVICE = (
     "sudo modprobe fuse\n"
     "# in a container, start it with: --device /dev/fuse --cap-add SYS_ADMIN"
@@ -71,12 +74,25 @@ def mounting() -> str:
     return CONTAINER
 
 
+def _namespace_obstacle() -> str | None:
+    off = (name for name in _NAMESPACE_SWITCHES if setting(name) == 0)
+    return next(off, _APPARMOR if setting(_APPARMOR) == 1 else None)
+
+
+def sandbox_advice() -> str:
+    """One line for `run`, when bubblewrap has failed."""
+    obstacle = _namespace_obstacle()
+    if obstacle is None:
+        return "`policyfs doctor` checks what this machine lacks"
+    culprit = "AppArmor" if obstacle == _APPARMOR else f"the sysctl {obstacle}"
+    return f"{culprit} restricts user namespaces; `policyfs doctor` prints the fix"
+
+
 def user_namespaces() -> str:
-    if setting("user.max_user_namespaces") == 0:
-        return change_setting("user.max_user_namespaces", 16384)
-    if setting("kernel.unprivileged_userns_clone") == 0:
-        return change_setting("kernel.unprivileged_userns_clone", 1)
-    if setting("kernel.apparmor_restrict_unprivileged_userns") == 1:
+    obstacle = _namespace_obstacle()
+    if obstacle in _NAMESPACE_SWITCHES:
+        return change_setting(obstacle, _NAMESPACE_SWITCHES[obstacle])
+    if obstacle == _APPARMOR:
         bwrap = os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
         profile = f"abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}"
         return (

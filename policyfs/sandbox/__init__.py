@@ -3,3 +3,7 @@
 
 class SandboxError(Exception):
     """The sandbox cannot be made as asked, so the command has not run. The message is one line."""
+
+
+class SetupError(SandboxError):
+    """bubblewrap itself failed, so the cause may be a setting of the machine."""

@@ -7,23 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from policyfs.sandbox import SandboxError, init, syscall_filter
+from policyfs.sandbox import SandboxError, SetupError, init, syscall_filter
 from policyfs.sandbox.streams import Streams
 from policyfs.sandbox.toolchains import INTERPRETER
 
 _ISOLATION = (
     *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
-)
-# A setting, the value at which it stops bubblewrap, and the remedy.
-_OBSTACLES = (
-    (
-        "kernel/apparmor_restrict_unprivileged_userns",
-        "1",
-        "AppArmor restricts user namespaces; `policyfs doctor` prints the profile that bwrap needs",
-    ),
-    ("kernel/unprivileged_userns_clone", "0", "set the sysctl kernel.unprivileged_userns_clone=1"),
-    ("user/max_user_namespaces", "0", "raise the sysctl user.max_user_namespaces above 0"),
 )
 
 
@@ -79,16 +69,9 @@ class Bubblewrap:
             os.close(fd)
         if init.receive(self.channel)[0] != init.READY:
             complaint = " ".join(os.fsdecode(self._process.communicate()[1]).split())
-            raise SandboxError(f"cannot set up the sandbox: {complaint}; {remedy()}")
+            raise SetupError(f"cannot set up the sandbox: {complaint}")
 
     def stop(self) -> None:
         """Returns once no process is left in the sandbox."""
         os.close(self.channel)
         self._process.communicate()
-
-
-def remedy(settings: Path = Path("/proc/sys")) -> str:
-    for name, blocking, advice in _OBSTACLES:
-        if (settings / name).exists() and (settings / name).read_text().strip() == blocking:
-            return advice
-    return "`policyfs doctor` checks what this machine lacks"

@@ -40,13 +40,13 @@ class Layout:
         self._links: dict[str, str] = {}
         self._roots = [os.path.realpath(root) for root in roots]
         self._root_spellings = self._spellings(self._roots)
-        self._writable = [*self._root_spellings, *map(os.path.realpath, write)]
+        self.writable = [*self._root_spellings, *map(os.path.realpath, write)]
         self._kernel_folders = system.kernel_folders()
 
-        toolchains = Toolchains(environment, self._writable)
+        toolchains = Toolchains(environment, self.writable)
         self._secrets = {*system.privileged_files(), *toolchains.credentials}
         for route in map(follow, [*system.needed(environment), *toolchains.paths]):
-            if os.path.exists(route.end) and not route.link_in(self._writable):
+            if os.path.exists(route.end) and not route.link_in(self.writable):
                 self._kinds[route.end] = Kind.SYSTEM
                 self._links |= route.links
         for route in map(follow, system.scratch_folders(environment)):
@@ -76,7 +76,7 @@ class Layout:
                 f"{kind.value} {path} overlaps a root and would show it unfiltered; "
                 "name a folder beside the root, or make this one a root"
             )
-        if link := route.link_in(self._writable):
+        if link := route.link_in(self.writable):
             raise SandboxError(
                 f"{kind.value} {path} goes through the symlink {link}, which a command can change; "
                 f"name {route.end} if that is what you mean"
@@ -101,6 +101,10 @@ class Layout:
     def kind_at(self, path: str) -> Kind | None:
         holder = inside(path, reversed(self._kinds))
         return self._kinds[holder] if holder else None
+
+    def is_vacant(self, path: str) -> bool:
+        """Whether a file made there would be the sandbox's own, and not one of the host's."""
+        return self.kind_at(path) is Kind.FRESH and path not in self._links
 
     def working_folder(self) -> str:
         here = os.getcwd()

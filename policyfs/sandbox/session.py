@@ -31,7 +31,8 @@ def run(request: Request, tell: Callable[[str], None]) -> int:
 
     # All of this, imports included, overlaps the daemon's start.
     from policyfs.sandbox.bubblewrap import Bubblewrap
-    from policyfs.sandbox.layout import Kind, Layout
+    from policyfs.sandbox.git_settings import home_files
+    from policyfs.sandbox.layout import Layout
     from policyfs.sandbox.streams import Streams
     from policyfs.sandbox.supervisor import Supervisor
 
@@ -42,9 +43,11 @@ def run(request: Request, tell: Callable[[str], None]) -> int:
         variables["PWD"] = folder = layout.working_folder()
         last_words = ["--chdir", folder]
         home = os.path.realpath(variables["HOME"])
-        if layout.kind_at(home) is Kind.FRESH:
-            identity = sandbox.data(environment.git_identity(folder))
-            last_words += ["--perms", "0600", "--file", identity, f"{home}/.gitconfig"]
+        if layout.is_vacant(f"{home}/.gitconfig"):
+            guarded = request.options["git"] != "visible"
+            for name, content in home_files(folder, layout.writable, guarded).items():
+                if layout.is_vacant(path := f"{home}/{name}"):
+                    last_words += ["--perms", "0600", "--file", sandbox.data(content), path]
     except BaseException:
         launch.wait().close()  # a fault in the policy or the roots is the better message
         raise

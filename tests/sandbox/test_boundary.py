@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 import policyfs
-from policyfs.sandbox.bubblewrap import remedy
+from policyfs.owner import fixes
 from tests.plain_user import as_plain_user
 from tests.sandbox.helpers import SECRET, output, refusal, running
 from tests.support import POLICYFS, TIMEOUT, run, sh, snapshot, write_levels, write_rego, write_tree
@@ -176,10 +176,17 @@ def test_the_command_does_not_run_without_its_sandbox(tmp_path, project, sandbox
     assert not (project / "ran").exists()
 
 
-def test_the_remedy_names_apparmor_where_it_is_the_obstacle(tmp_path):
-    setting = "kernel/apparmor_restrict_unprivileged_userns"
-    assert "AppArmor" in remedy(write_tree(tmp_path, {setting: "1\n"}))
-    assert "policyfs doctor" in remedy(write_tree(tmp_path, {setting: "0\n"}))
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"kernel.apparmor_restrict_unprivileged_userns": 1}, "AppArmor"),
+        ({"user.max_user_namespaces": 0}, "user.max_user_namespaces"),
+        ({"kernel.apparmor_restrict_unprivileged_userns": 0}, "what this machine lacks"),
+    ],
+)
+def test_the_advice_names_the_obstacle(monkeypatch, settings, named):
+    monkeypatch.setattr(fixes, "setting", settings.get)
+    assert named in fixes.sandbox_advice()
 
 
 def test_policyfs_own_code_is_read_only_inside_a_root(sandboxed):

@@ -177,8 +177,28 @@ def test_git_knows_the_callers_name_and_nothing_else(home, sandboxed):
     name = 'A "B" \\ é'
     sh(f"git config --global user.name {shlex.quote(name)}", home)
     sh("git config --global http.extraHeader canary", home)
-    listed = output(sandboxed("git config --global --list"))
+    listed = output(sandboxed("git config --global --list", "--git", "visible"))
     assert listed == f"user.name={name}\nuser.email=test@example.com\n"
+
+
+@pytest.mark.parametrize("option", ["--read", "--write"])
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_callers_own_gitconfig_can_be_shown_and_is_left_alone(home, sandboxed, option, linked):
+    sh("git config --global alias.st status", home)
+    if linked:
+        sh("mkdir dotfiles; mv .gitconfig dotfiles; ln -s dotfiles/.gitconfig .", home)
+    before = (home / ".gitconfig").read_text()
+    assert output(sandboxed("cat ~/.gitconfig", option, home / ".gitconfig")) == before
+    assert (home / ".gitconfig").read_text() == before
+
+
+def test_an_ignore_file_that_a_command_could_have_chosen_stays_outside(home, project, sandboxed):
+    write_tree(project, {"gitconfig": f"[core]\nexcludesFile = {home}/diary\n"})
+    sh(f"git config --global include.path {project}/gitconfig", home)
+    assert output(sandboxed("ls -A ~")) == ".gitconfig\n"
+    (project / "ignore").symlink_to(home / "diary")
+    sh(f"git config --global core.excludesFile {project}/ignore", home)
+    assert output(sandboxed("ls -A ~")) == ".gitconfig\n"
 
 
 def test_certificates_named_by_the_environment_come_along(home, sandboxed):

@@ -28,6 +28,23 @@ def test_git(project, sandboxed):
     assert sh("git fsck --no-dangling; git ls-files", project) == "notes\n"
 
 
+def test_git_switches_to_a_remotes_branch(project, sandboxed):
+    sh("git init -q; git add notes; git commit -qm one; git remote add origin ../gone", project)
+    sh("git update-ref refs/remotes/origin/topic HEAD", project)
+    done = sandboxed("git switch -q topic && git branch --show-current")
+    assert (output(done), done.stderr) == ("topic\n", "")
+
+
+def test_git_commits_what_it_would_outside(home, project, sandboxed):
+    write_tree(home, {"ignored": "*.private\n"})
+    write_tree(project, {"plans.private": ""})
+    (project / "windows").write_bytes(b"a\r\n")
+    sh("git config --global core.excludesFile '~/ignored'; git init -q", project)
+    sh("git config --global core.autocrlf input", project)
+    listed = output(sandboxed("git add -A; git ls-files; git cat-file -s :windows"))
+    assert listed == "notes\nwindows\n2\n"
+
+
 def test_git_as_a_plain_user(project):
     script = """
         git config --global user.name 'Test Name'; git config --global user.email a@example.com
