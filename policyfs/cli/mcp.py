@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
@@ -81,6 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _mounts(arguments: argparse.Namespace, options: Options) -> "Mounts":
     from policyfs.client import Launch, Mount
 
+    _distrust(options.roots)
     launch = Launch(options._asdict(), "mcp") if arguments.mount is None else None
     # The SDK takes longer to import than the daemon to start. None of it ever becomes garbage.
     gc.disable()
@@ -91,9 +93,19 @@ def _mounts(arguments: argparse.Namespace, options: Options) -> "Mounts":
     gc.freeze()
     gc.enable()
     if launch is None:
-        return GivenMount(Mount(arguments.mount))
+        given = Mount(arguments.mount)
+        _distrust([given.mountpoint, *(root.path for root in given.roots)])
+        return GivenMount(given)
     size = limits.HTTP_MOUNTS if arguments.http else limits.STDIO_MOUNTS
-    return PrivateMounts(options._asdict(), launch.wait(), size, can_widen=not arguments.http)
+    can_widen = not arguments.http
+    return PrivateMounts(options._asdict(), launch.wait(), size, can_widen, _distrust)
+
+
+def _distrust(roots: Iterable[str]) -> None:
+    """A client could leave an `rg` in a root's `.venv/bin`, and we would run it on the host."""
+    from policyfs.sandbox.environment import distrust
+
+    distrust({*map(os.path.realpath, roots)} - {"/"})  # the whole disk leaves no safer place
 
 
 def _http(arguments: argparse.Namespace, token: str) -> "Transport":

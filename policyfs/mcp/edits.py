@@ -1,5 +1,7 @@
 """Replacing pieces of a text. All that lies outside a piece stays as it was, byte for byte."""
 
+from collections import defaultdict, deque
+
 from policyfs.mcp.errors import ToolError
 
 _BOM = "\ufeff"
@@ -42,9 +44,18 @@ class Draft:
 
         (first, start), (last, end) = locate(start), locate(end)
         self.origins[first : last + 1] = [None] * (new.count("\n") + 1)
-        if len(lines) > 1 and lines[min(first, len(lines) - 2)].endswith("\r"):
-            new = new.replace("\n", "\r\n")
+        crlf = len(lines) > 1 and lines[min(first, len(lines) - 2)].endswith("\r")
+        new = _with_endings(new, self._body[start:end], "\r\n" if crlf else "\n")
         self._body = self._body[:start] + new + self._body[end:]
+
+
+def _with_endings(new: str, replaced: str, usual: str) -> str:
+    """Where endings are mixed, a line that the edit only repeats keeps its own."""
+    known = defaultdict[str, deque[str]](deque)
+    for line in replaced.split("\n")[:-1]:
+        known[line.removesuffix("\r")].append(line + "\n")
+    *whole, rest = new.split("\n")
+    return "".join(known[line].popleft() if known[line] else line + usual for line in whole) + rest
 
 
 def _only_place(text: str, piece: str, old_text: str) -> int | None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from policyfs.client import Launch, Mount, MountError, PrivateMount
@@ -74,8 +74,14 @@ class PrivateMounts:
     """A bounded pool. When it is full, the mount that has been idle longest makes room."""
 
     def __init__(
-        self, options: Mapping[str, Any], first: PrivateMount, size: int, can_widen: bool
+        self,
+        options: Mapping[str, Any],
+        first: PrivateMount,
+        size: int,
+        can_widen: bool,
+        before_serving: Callable[[Roots], None],
     ) -> None:
+        self._before_serving = before_serving
         first.detach()
         self._options = options
         self._size = size
@@ -128,6 +134,8 @@ class PrivateMounts:
         options = {**self._options, "roots": roots, "headers": dict(headers)}
         if roots != self.roots:
             options["anchors"] = self.roots
+            with self._changed:
+                self._before_serving(roots)
         mount = Launch(options, "mcp").wait()
         mount.detach()
         if tuple(root.path for root in mount.roots) != roots:

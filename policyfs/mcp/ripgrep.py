@@ -40,7 +40,7 @@ class SomeUnreadable(Exception):
 def search(call: Call, fd: int, is_folder: bool, options: list[str]) -> Generator[Line, None, None]:
     program = shutil.which("rg")
     if program is None:
-        raise ToolError("grep_files needs ripgrep (the rg command), which is not installed")
+        raise ToolError("grep_files needs ripgrep: install rg outside the allowed directories")
     with subprocess.Popen(
         [os.path.abspath(program), *_OPTIONS, *options, "--", "./" if is_folder else "-"],
         cwd=f"/proc/self/fd/{fd}" if is_folder else "/",

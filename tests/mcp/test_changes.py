@@ -234,3 +234,10 @@ def test_a_trash_inside_a_root_cannot_be_read(serve, root):
     (trashed,) = (root / "data/Trash/files").iterdir()
     assert session.error("read_text_file", path=trashed).startswith("ENOENT")
     assert session.ok("grep_files", path=".", pattern="needle") == "No matches found"
+
+
+def test_lines_that_an_edit_repeats_keep_their_own_endings(server, here):
+    (here / "mixed").write_bytes(b"a\nb\r\nc\n")
+    edits = [{"oldText": "a\nb\nc", "newText": "a\nnew\nb\nC"}]
+    server.ok("edit_file", path=here / "mixed", edits=edits)
+    assert (here / "mixed").read_bytes() == b"a\nnew\nb\r\nC\n"

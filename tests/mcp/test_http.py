@@ -137,7 +137,13 @@ def test_an_existing_mount_takes_no_identity(mount, root):
 
 def test_a_full_pool_closes_an_idle_mount_and_never_a_busy_one(root):
     options = Options(roots=[str(root)], headers={})._asdict()
-    pool = PrivateMounts(options, Launch(options, "mcp").wait(), size=2, can_widen=False)
+    pool = PrivateMounts(
+        options,
+        Launch(options, "mcp").wait(),
+        size=2,
+        can_widen=False,
+        before_serving=lambda _: None,
+    )
     try:
         with pool.lease(pool.roots, {}) as busy:
             with pool.lease(pool.roots, {"id": "a"}) as idle:

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from policyfs.mcp import globs, limits, ripgrep
-from policyfs.mcp.errors import Truncated, shown
+from policyfs.mcp.errors import ToolError, Truncated, shown
 from policyfs.mcp.folders import Folder, asked_folder, mark, too_many_entries
 from policyfs.mcp.registry import READS, Path, Pattern, Patterns, tool
 from policyfs.mcp.workspace import Workspace, is_within
@@ -75,7 +75,7 @@ def grep_files(
     options = [f"--regexp={pattern}", f"--context={context}"]
     options += ["--ignore-case"] * ignoreCase + ["--fixed-strings"] * literal
     options += [f"--glob={glob}"] * bool(glob)
-    options += [f"--glob=!{each}" for each in (".git", *excludePatterns)]
+    options += [f"--glob=!{each}" for each in (".git", *excludePatterns) if each]
     with space.attempt("open", path) as (path,), _opened(space, path) as (real, fd, is_folder):
         lines, notes = _collect(
             space, ripgrep.search(space.call, fd, is_folder, options), maxResults
@@ -90,6 +90,9 @@ def _opened(space: Workspace, path: str) -> Iterator[tuple[str, int, bool]]:
     asked = (
         space.ask("readdir", path) if is_folder else space.ask("readFile", path, encoding="utf8")
     )
+    # ripgrep walks by path, so it would follow a link that takes a folder's place meanwhile.
+    if is_folder and space.mount.info["symlinks"] != "inside":
+        raise ToolError("This mount has --outside-symlinks, so grep_files takes only single files")
     with space.open(asked.path, os.O_RDONLY) as fd:
         if not is_folder:
             os.pread(fd, 1, 0)  # fails for all but a regular file
