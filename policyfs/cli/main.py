@@ -95,7 +95,12 @@ def main() -> NoReturn:
     except BrokenPipeError:
         status = 141
     except OSError as error:
-        tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        if error.filename:
+            tell(f"{error.filename}: {error.strerror}")
+        elif isinstance(error, FileNotFoundError) and not os.stat(".").st_nlink:
+            tell("the working folder has been deleted")
+        else:
+            tell(str(error))
         status = 1
     except KeyboardInterrupt:
         status = 130

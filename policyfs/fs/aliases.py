@@ -5,21 +5,32 @@ Names that have gone need no report: a hit is checked against the disk.
 """
 
 import contextlib
+import errno
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from stat import S_ISDIR
 
 from policyfs.fs import inotify
 from policyfs.fs.inotify import Inotify
 from policyfs.fs.store import Store
 from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.builtin import TRASH
 from policyfs.policy.levels import NORMAL
 from policyfs.policy.waiting import wait_for
 
 _UNWATCHED_LIFE_NS = 10**9
 _CLOCK_TICK_NS = 2 * 10**7  # file times lag the clock by up to a tick
+
+
+@contextlib.contextmanager
+def _unless_out_of_reach() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG):
+            raise
 
 
 class Aliases:
@@ -78,7 +89,7 @@ class Aliases:
                 elif mask & inotify.IGNORED:
                     self._folders.pop(watch, None)
                 elif edition >= 0 and (folder := self._folders.get(watch)):
-                    place = self._atlas.child(folder, os.fsdecode(name))
+                    place = self._atlas.child(folder, os.fsdecode(name), inspects_git=False)
                     self._search(place, bool(mask & inotify.IS_FOLDER), self._restricted)
             self._edition = edition
             if self._needs_search(found):
@@ -103,23 +114,27 @@ class Aliases:
         atlas, pending = self._atlas, [(start, is_folder)]
         while pending:
             place, is_folder = pending.pop()
+            if place.rule is TRASH:
+                continue  # what lies there was open when it was trashed
             if not is_folder:
                 if place.level > NORMAL and (identity := self._identity(place.path)):
                     restricted.setdefault(identity, {})[place.path] = place
             elif place.path not in self._off_limits:
                 watch = self._inotify.watch(place.path)
                 # A folder that has gone, or that the daemon's user cannot read, has no names.
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                with _unless_out_of_reach():
                     kinds = self._store.kinds(place.path)
-                    pending += [(atlas.child(place, name), folder) for name, folder in kinds]
+                    pending += [
+                        (atlas.child(place, name, inspects_git=False), folder)
+                        for name, folder in kinds
+                    ]
                     if watch is None:
                         self._all_watched = False
                     else:
                         self._folders[watch] = place
 
     def _identity(self, path: str) -> tuple[int, int] | None:
-        try:
+        found = None
+        with _unless_out_of_reach():
             found = self._store.stat(path) if self._atlas.roots.contain(path) else os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return None
         return None if found is None or S_ISDIR(found.st_mode) else (found.st_dev, found.st_ino)

@@ -58,9 +58,13 @@ class Device:
     def invalidate_entry(self, folder: int, name: bytes) -> None:
         self._notify(_INVAL_ENTRY, struct.pack("QII", folder, len(name), 0) + name + b"\0")
 
-    def invalidate_inode(self, node: int, content: bool = False) -> bool:
-        """False if the kernel does not have it."""
-        return self._notify(_INVAL_INODE, struct.pack("Qqq", node, 0 if content else -1, 0))
+    def invalidate_attributes(self, node: int) -> bool:
+        """False if the kernel does not have the node."""
+        return self._notify(_INVAL_INODE, struct.pack("Qqq", node, -1, 0))
+
+    def invalidate_pages(self, node: int, offset: int = 0, size: int = 0) -> None:
+        """All of them by default. For a file it waits for reads under way, so not in a handler."""
+        self._notify(_INVAL_INODE, struct.pack("Qqq", node, offset, size))
 
     def _notify(self, code: int, body: bytes) -> bool:
         try:

@@ -6,6 +6,9 @@ import re
 import subprocess
 from typing import NamedTuple
 
+TABLE = "/proc/self/mountinfo"
+# The caller's PATH may lead into a root, where anyone could have put a fusermount3.
+_SYSTEM = {"PATH": "/run/wrappers/bin:/usr/local/bin:/usr/bin:/bin"}
 FILESYSTEM_TYPE = "fuse.policyfs"
 
 
@@ -15,8 +18,12 @@ class MountEntry(NamedTuple):
 
 
 def list_mounts() -> list[MountEntry]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        rows = [os.fsdecode(line).split(" ") for line in table]
+    with open(TABLE, "rb") as table:
+        return parse_mounts(table.read())
+
+
+def parse_mounts(table: bytes) -> list[MountEntry]:
+    rows = [os.fsdecode(line).split(" ") for line in table.split(b"\n") if line]
     return [
         MountEntry(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[4]), row[2])
         for row in rows
@@ -47,7 +54,9 @@ def is_dead(mountpoint: str) -> bool:
 def unmount(mountpoint: str, lazy: bool) -> None:
     """Raises OSError with fusermount3's own words."""
     command = ["fusermount3", "-uz" if lazy else "-u", "--", mountpoint]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", env=_SYSTEM, check=False
+    )
     if done.returncode:
         complaint = done.stderr.strip().removeprefix("fusermount3: ")
         raise OSError(complaint.removeprefix(f"failed to unmount {mountpoint}: "))

@@ -20,7 +20,7 @@ class Notifier:
         node.attributes = None
         for folder, _, _ in node.names:
             folder.kernel_listing = None  # the entry may be hidden now
-        if not self._device.invalidate_inode(node.id):
+        if not self._device.invalidate_attributes(node.id):
             # Our answer to its lookup is still on the way in, and would bring old attributes.
             for folder, name, _ in node.names:
                 self.drop_name(folder, name)

@@ -4,12 +4,13 @@ A mountpoint's path changes when the host renames a folder above it, but its las
 only a path with one of those names needs a closer look.
 """
 
+import io
 import os
 import select
 from collections.abc import Collection
 
 from policyfs.fs import syscalls
-from policyfs.fs.mounts import list_mounts
+from policyfs.fs.mounts import TABLE, parse_mounts
 
 
 class OwnMounts:
@@ -18,7 +19,8 @@ class OwnMounts:
         self._devices: frozenset[str] = frozenset()
         self._beneath_roots = {syscalls.device_of(fd) for fd in root_fds}  # a mount of a mount
         self._changes = select.poll()
-        self._changes.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
+        self._table = io.FileIO(TABLE)  # kept, so that it can be read with no descriptor to spare
+        self._changes.register(self._table, select.POLLPRI)
         self._read()
 
     def refresh(self) -> None:
@@ -26,7 +28,9 @@ class OwnMounts:
             self._read()
 
     def _read(self) -> None:
-        mounts = [each for each in list_mounts() if each.device not in self._beneath_roots]
+        self._table.seek(0)
+        listed = parse_mounts(self._table.readall())
+        mounts = [each for each in listed if each.device not in self._beneath_roots]
         self._devices = frozenset(each.device for each in mounts)
         self.names = frozenset(os.fsencode(os.path.basename(each.mountpoint)) for each in mounts)
 

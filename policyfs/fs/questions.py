@@ -78,6 +78,7 @@ class Questions:
             "roots": [{"path": path, "name": name} for name, path in policy.roots.by_name.items()],
             "readonly": policy.options.readonly,
             "enabled": policy.enabled,
+            "symlinks": policy.options.symlinks,
             "chain": policy.chain is not None,
         }
 

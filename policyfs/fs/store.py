@@ -16,11 +16,11 @@ from policyfs.fs import syscalls
 from policyfs.fs.own_mounts import OwnMounts
 from policyfs.fs.syscalls import open_beneath
 from policyfs.fs.volumes import Volumes
+from policyfs.policy.disk import MAX_PATH_BYTES
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.names import fold
 from policyfs.policy.roots import Roots
 
-MAX_PATH_BYTES = 32_768
 _PATH_MAX = 4096
 _PIN = os.O_PATH | os.O_NOFOLLOW
 _PIN_FOLDER = os.O_PATH | os.O_DIRECTORY

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable
-from stat import S_IFDIR, S_IFLNK
+from stat import S_IFDIR
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError
@@ -166,9 +166,7 @@ class View:
         self, folder: Folder, name: bytes, place: Place, found: os.stat_result
     ) -> tuple[Node, EntryAttributes]:
         """The node for a name, or `Denied`. The caller counts the lookup."""
-        kind = found.st_mode & _KIND_BITS
-        shared = kind == S_IFLNK or (found.st_nlink > 1 and kind != S_IFDIR)
-        judged = self.gate.refined(place, found) if shared else place
+        judged = self.gate.judged(place, found)
         sight = self.gate.see(judged, found)
         return self.admit(folder, name, place, found, judged, sight)
 

@@ -6,9 +6,11 @@ the node table already right and cost the kernel nothing.
 
 import contextlib
 import itertools
+import logging
 import os
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import trio
@@ -20,6 +22,8 @@ from policyfs.fs.view import View
 from policyfs.policy.levels import PROTECTED
 from policyfs.policy.names import fold
 from policyfs.policy.roots import is_within
+
+log = logging.getLogger("policyfs")
 
 MAX_NODES = 250_000
 MAX_MISSING_NAMES = 50_000
@@ -49,9 +53,23 @@ class Watcher:
 
     def catch_up(self) -> None:
         """Afterwards, nothing that we keep is older than this call."""
+        if self._view.inotify.has_events():
+            self._guarded(self._apply_events)
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """No request is there to fail, so on a fault the kernel must forget all instead."""
+        try:
+            work()
+        except Exception:
+            log.exception("the watcher failed unexpectedly")
+            root = self._view.root
+            root.listing = None if root is not self._view.top else root.listing
+            self._view.forget_missing(root)
+            for name in list(root.children):
+                self._view.drop(root, name)
+
+    def _apply_events(self) -> None:
         view = self._view
-        if not view.inotify.has_events():
-            return
         view.store.own_mounts.refresh()
         changed: dict[Folder, dict[bytes, int]] = defaultdict(dict)
         for watch, mask, name in view.inotify.events():
@@ -84,6 +102,9 @@ class Watcher:
 
     def tidy(self) -> None:
         """After a request: applies new marks, and keeps the tables bounded."""
+        self._guarded(self._tidy)
+
+    def _tidy(self) -> None:
         view = self._view
         view.store.own_mounts.refresh()
         marked = view.atlas.mark_history

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from policyfs.policy.builtin import DOT_ENV
+from policyfs.policy.builtin import DOT_ENV, TRASH
 from policyfs.policy.disk import Disk
 from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
 from policyfs.policy.matcher import State
@@ -54,10 +54,11 @@ class Atlas:
         self.mark_history: list[str] = []  # places kept from before a mark may be out of date
         self.on_new_edition: Callable[[], None] = lambda: None
         self._marks: dict[str, dict[str, Rule]] = {}
+        self._virtualenvs: set[str] = set()
         self._above_marks: set[str] = set()
         self._near_roots: dict[str, Place] = {}
         for path, what in policy.private_paths().items():
-            self.mark(path, Rule(HIDDEN, "policyfs", what))
+            self.mark(path, TRASH if what == TRASH.text else Rule(HIDDEN, "policyfs", what))
 
     @property
     def edition(self) -> int:
@@ -99,10 +100,10 @@ class Atlas:
                 self._near_roots[place.path] = place
         return place
 
-    def child(self, parent: Place, name: str) -> Place:
+    def child(self, parent: Place, name: str, inspects_git: bool = True) -> Place:
         folds = parent.folds
         if folds is None:
-            folds = self._enter(parent)
+            folds = self._enter(parent, inspects_git)
         folder = parent.path
         mark = None
         if folds:
@@ -113,7 +114,7 @@ class Atlas:
             mark = self._marks[folder].get(name)
         path = f"{folder}/{name}" if parent.parent else f"/{name}"
         state = self.matcher.step(parent.state, name, folds)
-        if name[0] == "." and len(name) == 4:
+        if name[0] == "." and len(name) == 4 and (inspects_git or state.rule is DOT_ENV):
             state = self._env_or_git(parent, name, path, state)
         if mark is not None:
             state = self.matcher.raised(state, mark)
@@ -152,11 +153,12 @@ class Atlas:
     def _as_virtualenv(self, parent: Place) -> State:
         return self.matcher.exempted(parent.state, DOT_ENV)
 
-    def _enter(self, folder: Place) -> bool:
+    def _enter(self, folder: Place, inspects_git: bool) -> bool:
         folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
         if folds is None:
             folds = self._folds_near(folder)
-        if self.repositories and folder.level < PROTECTED and self.roots.contain(folder.path):
+        open_to_git = inspects_git and folder.level < PROTECTED and self.roots.contain(folder.path)
+        if self.repositories and open_to_git:
             self.repositories.enter(folder.path)
         folder.folds = folds
         return folds
@@ -182,6 +184,10 @@ class Atlas:
 
     def _is_virtualenv(self, path: str) -> bool:
         try:
-            return self.disk.stat(f"{path}/pyvenv.cfg") is not None
+            if self.disk.stat(f"{path}/pyvenv.cfg") is not None:
+                self._virtualenvs.add(path)
+                return True
+            # The last step of deleting one.
+            return path in self._virtualenvs and not any(self.disk.entries(path))
         except OSError:
             return False  # an error of its own would tell that the hidden name exists

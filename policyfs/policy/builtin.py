@@ -8,6 +8,7 @@ from policyfs.policy.patterns import Pattern, PatternRule
 SECRET_SOURCE = "built-in secret rule"
 DOT_ENV = Rule(HIDDEN, SECRET_SOURCE, ".env")
 GIT_FOLDER = Rule(HIDDEN, "--git hidden", ".git")
+TRASH = Rule(HIDDEN, "policyfs", "the trash")
 
 _SECRETS = (
     ".env.* .ssh .aws .gnupg .netrc .npmrc .pypirc .git-credentials credentials.json "
@@ -53,7 +54,7 @@ def secret_rules(not_secret: Iterable[Pattern]) -> list[PatternRule]:
 def trash_rule() -> PatternRule:
     """Trash folders at the top of a volume. The home trash is marked by its path."""
     names = (_anywhere(".Trash"), _anywhere(".Trash-*"), _anywhere(".local/share/Trash"))
-    return PatternRule(Rule(HIDDEN, "policyfs", "the trash"), names)
+    return PatternRule(TRASH, names)
 
 
 def git_rule() -> PatternRule:

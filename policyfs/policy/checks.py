@@ -140,12 +140,28 @@ class Checks:
         if route.place.level > NORMAL:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
         # With `config -> x`, the owner's next config/secret.yml would land in the open x.
-        if self.has_rules_below(link, route.end):
-            inside = self.atlas.roots.contain(route.end.path)
-            found = self._disk.stat(route.end.path) if inside else None
-            if self.atlas.has_marks_below(link) or not (found and S_ISREG(found.st_mode)):
-                self._deny(operation, link, "level", "a symlink here would lead round a rule")
+        if self._leads_round(link, route.end, to_file=self._is_file(route.end)):
+            self._deny(operation, link, "level", "a symlink here would lead round a rule")
         return route.end
+
+    def _is_file(self, place: Place) -> bool:
+        found = self._disk.stat(place.path) if self.atlas.roots.contain(place.path) else None
+        return found is not None and S_ISREG(found.st_mode)
+
+    def _leads_round(self, link: Place, end: Place, to_file: bool = False) -> bool:
+        """A rule such as docs/**/*.md does not forbid links to files: it names no place for one."""
+        repositories = self.atlas.repositories
+        return (
+            bool(repositories and repositories.refuses_symlink(link.path))
+            or self.atlas.has_marks_below(link)
+            or link.state.restricts_more_below(end.state, at_any_depth=not to_file)
+        )
+
+    def _check_links_passed(self, route: links.Route) -> None:
+        """Following a link reveals where it leads."""
+        for link in route.links:
+            if self.atlas.roots.contain(link.path):
+                self._check_chain("readlink", link)
 
     def _check_moved_link(
         self, operation: str, source: Place, found: os.stat_result | None, target: Place

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+MAX_PATH_BYTES = 32_768
+
 
 class Disk(Protocol):
     def stat(self, path: str) -> os.stat_result | None:

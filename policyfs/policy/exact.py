@@ -33,9 +33,9 @@ _FROM_THE_TOP = Walk()
 def resolve(gate: Gate, operation: str, path: str, walk: Walk = _FROM_THE_TOP) -> Place:
     """What the operation would act on, at the strictest level of all its names."""
     last = operation not in _ON_THE_LINK_ITSELF
-    place = links.follow(gate.atlas, *walk.shortcut(path), last, walk.entering).place
-    gate.enter_roots(operation, place)
-    return gate.existing(place)[0]
+    route = links.follow(gate.atlas, *walk.shortcut(path), last, walk.entering)
+    gate.arrive(operation, route)
+    return gate.existing(route.place)[0]
 
 
 def require(gate: Gate, request: Request, walk: Walk = _FROM_THE_TOP) -> tuple[Place, Place | None]:

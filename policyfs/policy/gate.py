@@ -4,6 +4,7 @@ Each public method is one kind of request. It returns if the request may go ahea
 `Denied` otherwise. All of them end in `_check_level` and then `_check_chain` (checks.py).
 """
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from stat import S_ISDIR, S_ISLNK
@@ -12,6 +13,7 @@ from policyfs.policy import links
 from policyfs.policy.atlas import Atlas, Place
 from policyfs.policy.checks import READ_GRANTED, STAT_GRANTED, Checks
 from policyfs.policy.decision import Decision, Denied, Sight, Verdict
+from policyfs.policy.disk import MAX_PATH_BYTES
 from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY
 from policyfs.policy.policy import Policy
 from policyfs.policy.waiting import for_each, wait_for
@@ -45,7 +47,10 @@ class Gate(Checks):
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
         """The refined place and its file. What the name alone closes is not touched."""
         found = None if place.level >= PROTECTED else self._disk.stat(place.path)
-        return self.refined(self._current(place, os.O_RDONLY, found), found), found
+        return self.judged(place, found), found
+
+    def judged(self, place: Place, found: os.stat_result | None) -> Place:
+        return self.refined(self._current(place, os.O_RDONLY, found), found)
 
     def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
         """The place judged anew, if the host may have put a secret in its git folder."""
@@ -83,6 +88,7 @@ class Gate(Checks):
     def read_link(self, link: Place, text: str) -> links.Route:
         route = links.follow(self.atlas, link.parent, text)
         self._require("readlink", link.at_least(route.place, "leads to"), READ_ONLY)
+        self._check_links_passed(route)
         if self.policy.options.symlinks == "inside":
             self._check_inside_roots("readlink", link, route.end)
         return route
@@ -192,9 +198,11 @@ class Gate(Checks):
 
         def move_below(pair: tuple[Place, Place, os.stat_result]) -> None:
             old, new, below = pair
+            if len(os.fsencode(new.path)) > MAX_PATH_BYTES:
+                raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
             self._check_level("rename", self.refined(old, below), NORMAL, new, inside_request=True)
             self._check_level("rename", new, NORMAL, inside_request=True)
-            if S_ISLNK(below.st_mode) and self.has_rules_below(new, old):
+            if S_ISLNK(below.st_mode) and self._leads_round(new, old):
                 self._deny("rename", new, "level", "a symlink here would lead round a rule")
             self._check_chain("rename", old, new)
 
@@ -224,8 +232,11 @@ class Gate(Checks):
         self._check_level("copyFile", target, NORMAL, creating=True)
         self._check_chain("copyFile", source, target)
 
-    def enter_roots(self, operation: str, place: Place) -> None:
-        self._check_inside_roots(operation, place, place)
+    def arrive(self, operation: str, route: links.Route) -> None:
+        """For a path that the asker has us resolve."""
+        if route.place.level < PROTECTED:
+            self._check_links_passed(route)
+        self._check_inside_roots(operation, route.end, route.end)
 
     def _descendants(self, old: Place, new: Place) -> Iterator[tuple[Place, Place, os.stat_result]]:
         """All that is below a folder, hidden or not, as it is and as it would be under `new`."""

@@ -117,6 +117,16 @@ class Repositories:
             elif "/.git/" in path or path.startswith(self._records.other_folders):
                 self._records.note_made_inside(path)
 
+    def arrived(self, path: str) -> None:
+        """After a rename through the mount, with the new path."""
+
+    def leaving(self, path: str) -> None:
+        """Just before a name is removed or replaced through the mount."""
+
+    def refuses_symlink(self, path: str) -> bool:
+        """Before a symlink is made at, or moved to, the path."""
+        return False
+
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool:
         """Before a file is opened, moved, linked or removed. True: judge its path anew."""
         records = self._records

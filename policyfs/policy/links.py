@@ -14,6 +14,7 @@ class Route(NamedTuple):
     end: Place
     strictest_spelling: Place | None  # the path as written through one of the links on the way
     left_roots: bool
+    links: list[Place]
 
     @property
     def place(self) -> Place:
@@ -30,6 +31,7 @@ def follow(
     """Resolves a path as the kernel would, but never looks into what the policy closes."""
     place = atlas.locate("/") if folder is None or text.startswith("/") else folder
     names = _names(text)
+    links: list[Place] = []
     spellings: list[Place] = []
     unfinished: dict[str, int] = {}  # links being resolved, and how many names follow each
     left_roots = looped = False
@@ -52,10 +54,13 @@ def follow(
             looped = place.path in unfinished or len(spellings) == _MAX_HOPS
             if target is not None and not looped:
                 unfinished[place.path] = len(names)
+                links.append(place)
                 spellings.append(spelt_below(atlas, place, names[::-1]))
                 names += _names(target)
                 place = atlas.locate("/") if target.startswith("/") else above
-    return Route(place, max(spellings, key=lambda each: each.level, default=None), left_roots)
+    return Route(
+        place, max(spellings, key=lambda each: each.level, default=None), left_roots, links
+    )
 
 
 def spelt_below(atlas: Atlas, link: Place, names: list[str]) -> Place:

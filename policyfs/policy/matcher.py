@@ -50,9 +50,17 @@ class State:
         self.level = self.rule.level
         self.next: dict[tuple[Segment, ...], State] = {}
 
-    def restricts_more_below(self, other: "State") -> bool:
+    def restricts_more_below(self, other: "State", at_any_depth: bool = True) -> bool:
         """Whether a rule is under way here that is not under way at `other`."""
-        return any(position.restricts for position in self.positions - other.positions)
+        positions = self.positions - other.positions
+        return any(
+            position.restricts if at_any_depth else _names_next_step(position)
+            for position in positions
+        )
+
+
+def _names_next_step(position: _Position) -> bool:
+    return position.restricts and not position.loops and bool(position.next)
 
 
 class Matcher:

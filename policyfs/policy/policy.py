@@ -67,7 +67,7 @@ class Policy:
             **dict.fromkeys(locations.audit_logs(log), "the audit log"),
             **dict.fromkeys(map(os.path.abspath, filter(None, [log])), "the audit log"),
             locations.state_folder(): "its state folder",
-            locations.home_trash(): "the trash",
+            locations.home_trash(): builtin.TRASH.text,
             locations.private_mounts_folder(): "its private mounts",
         }
 

@@ -30,6 +30,7 @@ class LocalEvaluator:
             for file in self.files[1:] or self.files:
                 self._engine.add_policy(file, read_text(file))
             builtins = _builtins_called(json.loads(self._engine.get_ast_as_json()))
+            self._unused = self._engine.clone()
             self.allows("{}")
         except RuntimeError as error:
             raise PolicyError(self.describe(error)) from None
@@ -37,8 +38,14 @@ class LocalEvaluator:
 
     def allows(self, document: str) -> bool:
         with self._lock:
-            self._engine.set_input_json(document)
-            return self._engine.eval_rule(self._rule) is True
+            try:
+                self._engine.set_input_json(document)
+                return self._engine.eval_rule(self._rule) is True
+            except (RuntimeError, KeyboardInterrupt):
+                raise
+            except BaseException as panic:  # how regorus's panics arrive
+                self._engine = self._unused.clone()
+                raise RuntimeError(f"regorus failed: {panic}") from None
 
     def describe(self, error: Exception) -> str:
         """One line from regorus's source excerpt and backtrace."""

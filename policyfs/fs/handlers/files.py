@@ -28,7 +28,7 @@ class Files(Names):
     def __init__(self, view: View, audit: AuditLog) -> None:
         super().__init__(view, audit)
         self._open: dict[int, Node] = {}
-        self._synchronous: set[int] = set()
+        self._direct: dict[int, int] = {}  # handles past the page cache, and their write flags
         self._locks: dict[Node, tuple[int, set[int]]] = {}  # the lock, and the handles that need it
 
     @handler
@@ -149,8 +149,8 @@ class Files(Names):
         # The kernel clears set-id bits and honours O_SYNC only on the cached path.
         writes_only = flags & os.O_ACCMODE == os.O_WRONLY and not mode & (S_ISUID | S_ISGID)
         direct = bool(writes_only or (flags & os.O_APPEND and flags & os.O_RDWR))
-        if direct and flags & os.O_DSYNC:
-            self._synchronous.add(fd)
+        if direct:
+            self._direct[fd] = os.RWF_SYNC if flags & os.O_DSYNC else 0
         return FileInfo(fd, direct, keep_cache)
 
     def _lock(self, node: Node, fd: int, path: str, size: int) -> bool:
@@ -171,11 +171,20 @@ class Files(Names):
     def write(self, fh: int, off: int, buf: bytes) -> int:
         node = self._open[fh]
         node.attributes, node.cached = None, 0
-        if fh in self._synchronous:
-            written = wait_for("write", lambda: os.pwritev(fh, [buf], off, os.RWF_SYNC))
+        direct = self._direct
+        if fh in direct and (
+            direct[fh] or (len(node.opens) > 1 and not direct.keys() >= {*node.opens})
+        ):
+            written = wait_for("write", lambda: self._write_slowly(node, fh, off, buf))
         else:
             written = os.pwrite(fh, buf, off)
         node.size = max(node.size, off + written)
+        return written
+
+    def _write_slowly(self, node: Node, fh: int, offset: int, data: bytes) -> int:
+        """Older kernels leave other handles' pages as they were after a write past the cache."""
+        written = os.pwritev(fh, [data], offset, self._direct[fh])
+        self.view.device.invalidate_pages(node.id, offset, written)
         return written
 
     @handler
@@ -189,7 +198,7 @@ class Files(Names):
             self.unlinked.pop(node.id, None)
             if not node.names:
                 self.view.table.rekey(node, None)
-        self._synchronous.discard(fh)
+        self._direct.pop(fh, None)
         self._close(node, fh)
 
     def _close(self, node: Node, fd: int) -> None:

@@ -61,7 +61,7 @@ class Listings(Handlers):
             # Another reader could be adding an older listing to the kernel's cache.
             cursor.fills_cache, folder.kernel_listing = True, None
             if folder.cached is not None:  # some kernels keep it even without KEEP_CACHE
-                self.view.device.invalidate_inode(folder.id, content=True)
+                self.view.device.invalidate_pages(folder.id)
             folder.cached = 0
             self.view.device.amend_open(CACHE_DIR)
         return handle

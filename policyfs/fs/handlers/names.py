@@ -64,6 +64,7 @@ class Names(Handlers):
     def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.remove(place)
+        self._leaving(place)
         self.store.remove(place.path, is_folder=False)
         self._removed(folder, name, place)
 
@@ -71,6 +72,7 @@ class Names(Handlers):
     def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.remove(place)
+        self._leaving(place)
         self.store.remove(place.path, is_folder=True)
         self._removed(folder, name, place)
 
@@ -90,6 +92,8 @@ class Names(Handlers):
         old_folder, old = self.name_in(parent_inode_old, name_old, ctx, again=True)
         new_folder, new = self.name_in(parent_inode_new, name_new, ctx)
         self.gate.move(old, new, exchange)
+        if not exchange:
+            self._leaving(new)
         self.store.rename(old.path, new.path, flags)
 
         moved = self.view.table.unname(old_folder, name_old)
@@ -132,6 +136,10 @@ class Names(Handlers):
             raise FUSEError(errno.ENOENT)
         return self.made(folder, name, place, found, sight)[1]
 
+    def _leaving(self, place: Place) -> None:
+        if repositories := self.view.atlas.repositories:
+            repositories.leaving(place.path)
+
     def _removed(self, folder: Folder, name: bytes, place: Place) -> None:
         node = folder.children.get(name)
         if node is not None and node.opens:
@@ -140,6 +148,8 @@ class Names(Handlers):
         folder.listing = folder.attributes = None
 
     def _arrive(self, node: Node | None, folder: Folder, name: bytes, place: Place) -> None:
+        if repositories := self.view.atlas.repositories:
+            repositories.arrived(place.path)
         if node is None:
             return
         self.view.table.attach(folder, name, place, node)
