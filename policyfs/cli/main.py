@@ -1,6 +1,7 @@
 """The `policyfs` command."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -86,6 +87,8 @@ def main() -> NoReturn:
     if sys.getfilesystemencoding() != "utf-8":
         # Rules are Unicode, and must mean the same names whatever the locale.
         os.execv(sys.executable, [sys.executable, "-P", "-Xutf8", "-m", "policyfs", *sys.argv[1:]])
+    # Imports and node tables make many objects that last. Searching them for cycles is wasted.
+    gc.set_threshold(100_000, 20, 100)
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

@@ -1,7 +1,6 @@
 """The daemon's life: check everything, mount, serve, and unmount."""
 
 import contextlib
-import gc
 import os
 import resource
 import signal
@@ -64,8 +63,6 @@ class Daemon:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         sys.setswitchinterval(0.0005)  # a busy thread must not hold up requests for long
-        gc.freeze()
-        gc.set_threshold(100_000, 20, 100)  # nodes are many, long-lived and freed by counting
         pyfuse3.trio = self._filesystem.dispatcher  # type: ignore[attr-defined]
         waiting.request.results = NOTHING_AWAITED
         try:

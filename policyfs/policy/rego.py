@@ -13,6 +13,8 @@ import regorus
 from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
 
+os.environ["RUST_LIB_BACKTRACE"] = "0"  # an error would otherwise take 0.1 s to describe
+
 DEFAULT_RULE = "data.mcp.filesystem.allow"
 
 _CHANGING_BUILTINS = {"time.now_ns", "rand.intn", "uuid.rfc4122"}
