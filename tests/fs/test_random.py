@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,6 +70,27 @@ def test_an_open_that_succeeds_has_reached_the_hosts_file(shared_folder, seed):
                     reached += 1
                 assert content not in ("ESTALE", "EIO"), f"step {number}: {step}"
     assert reached > 50
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("host_too", [False, True])
+def test_clients_racing_in_one_folder_leave_the_view_true(shared_folder, host_too, seed):
+    with shared_folder("policy") as (host, view):
+
+        def work(number, top):
+            rng = random.Random(f"{seed} {number}")
+            with contextlib.closing(Actor(top)) as actor:
+                steps = (random_step(rng, paths_below(host)) for _ in range(STEPS // 5))
+                # Another's truncation would end this process with SIGBUS under a mapping.
+                left_out = ("map", "link") if host_too else ("map",)
+                return [(actor.apply(s), s) for s in steps if s.operation not in left_out]
+
+        with ThreadPoolExecutor() as pool:
+            done = pool.map(work, range(5), [view] * 4 + [host] * host_too)
+            results = [each for one in done for each in one]
+        unexpected = ("EIO",) if host_too else ("EIO", "ESTALE")
+        assert not [each for each in results if each[0] in unexpected]
+        eventually(lambda: outcome(snapshot, view) == snapshot(host), within=3)
 
 
 def random_rules(rng):
