@@ -145,7 +145,10 @@ class Checks:
         return route.end
 
     def _is_file(self, place: Place) -> bool:
-        found = self._disk.stat(place.path) if self.atlas.roots.contain(place.path) else None
+        try:
+            found = self._disk.stat(place.path)
+        except OSError:  # a link's text may be anything: outside the roots, too long, unsearchable
+            return False
         return found is not None and S_ISREG(found.st_mode)
 
     def _leads_round(self, link: Place, end: Place, to_file: bool = False) -> bool:
