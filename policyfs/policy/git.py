@@ -6,6 +6,7 @@ has changed. The inspection itself (git_inspection.py) runs while the request wa
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -20,6 +21,9 @@ from policyfs.policy.waiting import wait_for
 
 if TYPE_CHECKING:
     from policyfs.policy.git_inspection import Inspector
+
+# `git init` makes a link of the first kind to learn whether it can.
+_is_harmless_link = re.compile(r"(modules/.+/)?(t[a-z0-9]{6}|hooks(/.*)?)").fullmatch
 
 
 class Repositories:
@@ -88,7 +92,7 @@ class Repositories:
             return
         is_folder = S_ISDIR(found.st_mode)
         stamp = (*identity(found), 0 if is_folder else found.st_ctime_ns)
-        if self._records.is_own_file(found):
+        if self._records.is_own(path):
             if is_folder and not self._records.knows(path):
                 self._adopt(path)  # it was moved here
         elif self._met.get(path) != stamp and (self._safe or not is_folder):
@@ -100,35 +104,46 @@ class Repositories:
 
     def _adopt(self, path: str) -> None:
         repository = self._records.repository(path)
+        self._met.pop(path, None)
         repository.is_own = True
         repository.worktrees = frozenset([os.path.dirname(path)])
+
+    def _is_inside(self, path: str) -> bool:
+        return "/.git/" in path or path.startswith(self._records.other_folders)
 
     def made(self, path: str) -> None:
         """After any name is made through the mount."""
         with contextlib.suppress(OSError):  # then it counts as the host's
             if path.endswith("/.git"):
-                found = self._atlas.disk.stat(path)
-                # A hard link is no new file.
-                if found and (S_ISDIR(found.st_mode) or found.st_nlink == 1):
-                    self._records.note_own(path)
-                    if S_ISDIR(found.st_mode):
-                        self._adopt(path)
-                        self._records.repository(path).inspected_at = time.time_ns()
-            elif "/.git/" in path or path.startswith(self._records.other_folders):
-                self._records.note_made_inside(path)
+                self._records.note_own(path)
+                if (found := self._stat(path)) and S_ISDIR(found.st_mode):
+                    self._adopt(path)
+                    self._records.repository(path).inspected_at = time.time_ns()
+            elif self._is_inside(path):
+                self._records.note_inside(path)
 
     def arrived(self, path: str) -> None:
-        """After a rename through the mount, with the new path."""
+        """After a rename, with the new path. All that moved was the program's to read and write."""
+        self.made(path)
 
     def leaving(self, path: str) -> None:
         """Just before a name is removed or replaced through the mount."""
+        if path.endswith("/.git") or self._is_inside(path):
+            with contextlib.suppress(OSError):
+                self._records.note_leaving(path)
 
     def refuses_symlink(self, path: str) -> bool:
-        """Before a symlink is made at, or moved to, the path."""
-        return False
+        """One in a git folder would carry what the owner's git stores later to an open place."""
+        _, dot_git, rest = f"{path.lower()}/".rpartition("/.git/")
+        if not dot_git:
+            folders = self._records.other_folders
+            if not path.startswith(folders):
+                return False
+            rest = path[max(len(each) for each in folders if path.startswith(each)) :]
+        return not _is_harmless_link(rest.removesuffix("/"))
 
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool:
-        """Before a file is opened, moved, linked or removed. True: judge its path anew."""
+        """Before a file is shown, opened, moved, linked or removed. True: judge its path anew."""
         records = self._records
         if "/.git/" in path:
             # The host may have moved the repository here, along with what the kernel knows of it.
@@ -141,10 +156,13 @@ class Repositories:
         repository, changed_at = records.holder(path), found.st_ctime_ns
         if repository is None or S_ISDIR(found.st_mode):
             return False
-        if not repository.has_seen(changed_at) and not records.was_written_here(path, found):
+        is_known = repository.has_seen(changed_at) or repository.has_shown(path)
+        if not is_known and not records.was_written_here(path, found):
             wait_for(("git", path), lambda: self._inspector.inspect(repository, changed_at))
+        repository.note_shown(path)
         if writes := flags & os.O_ACCMODE != os.O_RDONLY:
-            records.note_written(path, found)
+            with contextlib.suppress(OSError):
+                records.note_written(path, found)
         return repository.is_hidden or writes
 
 

@@ -65,8 +65,16 @@ def read_config(git: Git, files: Files, paths: list[str]) -> Config:
         seen.add(real)
         if len(seen) > len(paths) + _MAX_CONFIG_FILES:
             raise Uninspectable(f"its config includes over {_MAX_CONFIG_FILES} files")
-        settings, has_credential = _digest(git, files.read(real, limit=_MAX_CONFIG_BYTES))
-        if has_credential:
+        # The verdict must not tell the author of an include anything about a closed file.
+        is_private = path not in paths and files.is_out_of_reach(real)
+        try:
+            settings, has_credential = _digest(git, files.read(real, limit=_MAX_CONFIG_BYTES))
+        except (Uninspectable, OSError):
+            if not is_private:
+                raise
+            git.check_time()
+            continue
+        if has_credential and not is_private:
             config.with_credential.append(real)
         for key, value in settings:
             if key == "include":

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from stat import S_ISREG
 from typing import Any
 
-from policyfs.policy.atlas import Atlas
+from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.levels import PROTECTED
 from policyfs.policy.locations import state_folder
 
 MAX_FILE_BYTES = 256 << 20
@@ -26,10 +27,25 @@ class Uninspectable(Exception):
     """The message says why, for the owner."""
 
 
+def place_by_name(atlas: Atlas, path: str) -> Place:
+    """Unlike `Atlas.locate`, it sets off no inspection."""
+    place = Place(None, "/", atlas.matcher.start)
+    for name in filter(None, path.split("/")):
+        place = atlas.by_name_alone(place, name)
+    return place
+
+
 class Files:
     def __init__(self, atlas: Atlas) -> None:
+        self._atlas = atlas
         self._disk = atlas.disk
         self._roots = atlas.roots
+
+    def is_closed(self, path: str) -> bool:
+        return place_by_name(self._atlas, path).level >= PROTECTED
+
+    def is_out_of_reach(self, path: str) -> bool:
+        return not self._roots.contain(path) or self.is_closed(path)
 
     def route(self, *parts: str) -> list[str]:
         """Each symlink on the way, then the real path. Never looks into our own mount."""

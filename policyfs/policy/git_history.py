@@ -4,28 +4,19 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.git_files import place_by_name
+from policyfs.policy.git_layout import Layout
 from policyfs.policy.levels import PROTECTED
 from policyfs.policy.policy import Policy, spellings
 from policyfs.policy.roots import is_within
 
 
-def place_by_name(atlas: Atlas, path: str) -> Place:
-    """Unlike `Atlas.locate`, it sets off no inspection."""
-    place = Place(None, "/", atlas.matcher.start)
-    for name in filter(None, path.split("/")):
-        place = atlas.by_name_alone(place, name)
-    return place
-
-
-def tracked_policy_files(policy: Policy, worktree: str, indexed: Collection[bytes]) -> set[str]:
-    """Also the policy's folders that hold a tracked file."""
-    tracked = set()
-    for path in (name for file in policy.files() for name in spellings(file)):
-        if is_within(path, worktree):
-            name = os.fsencode(os.path.relpath(path, worktree))
-            if name in indexed or any(each.startswith(name + b"/") for each in indexed):
-                tracked.add(path)
-    return tracked
+def tracked_policy_files(policy: Policy, worktree: str, layout: Layout) -> set[str]:
+    """Also the policy's folders that hold such a file."""
+    paths = [path for file in policy.files() for path in spellings(file)]
+    inside = [path for path in paths if is_within(path, worktree)]
+    staged = [path for path in inside if layout.is_staged(worktree, path)]
+    return {path for path in inside if any(is_within(each, path) for each in staged)}
 
 
 def denied_paths(

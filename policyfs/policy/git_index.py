@@ -1,4 +1,4 @@
-"""The paths in a git index (gitformat-index(5)).
+"""The paths and object ids in a git index (gitformat-index(5)).
 
 Most git commands rewrite the index, so no cache would save the process that listed it.
 """
@@ -12,18 +12,18 @@ _EXTENDED = 0x40
 _MAX_PATH_BYTES = 32_768
 
 
-def index_paths(content: bytes, id_bytes: int) -> set[bytes]:
+def index_entries(content: bytes, id_bytes: int) -> list[tuple[bytes, bytes]]:
     try:
-        return _parse(content, id_bytes) - {b""}
+        return _parse(content, id_bytes)
     except (ValueError, IndexError, struct.error):
         raise Uninspectable("its index is damaged or of an unknown version") from None
 
 
-def _parse(content: bytes, id_bytes: int) -> set[bytes]:
+def _parse(content: bytes, id_bytes: int) -> list[tuple[bytes, bytes]]:
     signature, version, count = struct.unpack_from(">4sII", content)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError
-    paths, path, entry = set(), b"", 12
+    entries, path, entry = [], b"", 12
     for _ in range(count):
         flags = entry + _STAT_BYTES + id_bytes
         start = flags + (4 if content[flags] & _EXTENDED else 2)
@@ -40,5 +40,5 @@ def _parse(content: bytes, id_bytes: int) -> set[bytes]:
             end = content.index(0, start)
             path = content[start:end]
             entry += (end - entry + 8) & ~7
-        paths.add(path)
-    return paths
+        entries.append((path, content[flags - id_bytes : flags]))
+    return entries

@@ -10,8 +10,8 @@ from policyfs.policy import git_guards
 from policyfs.policy.atlas import Atlas
 from policyfs.policy.builtin import GIT_FOLDER
 from policyfs.policy.git_config import owners_config_files, read_config
-from policyfs.policy.git_files import Files, Uninspectable
-from policyfs.policy.git_history import denied_paths, place_by_name, tracked_policy_files
+from policyfs.policy.git_files import Files, Uninspectable, place_by_name
+from policyfs.policy.git_history import denied_paths, tracked_policy_files
 from policyfs.policy.git_layout import Layout, git_folders, is_git_folder
 from policyfs.policy.git_process import Git
 from policyfs.policy.git_record import Records, Repository
@@ -35,6 +35,7 @@ class Inspector:
         self._records = records
         self._tell = tell
         self._files = Files(atlas)
+        self._is_closed = self._files.is_closed
         self._locks: dict[str, threading.RLock] = {}
 
     def meet(self, dot_git: str) -> None:
@@ -83,7 +84,7 @@ class Inspector:
                 try:  # the host's git may have been moving files
                     why = self._objection(repository)
                 except _FAILURES as error:
-                    why = None if repository.is_own else _cannot_inspect(error)
+                    why = _cannot_inspect(error)
             if why or self._is_closed(repository.common):
                 objects = self._files.real(repository.common, "objects")
                 self._hide([repository.common, objects, *repository.entrances], why)
@@ -110,16 +111,18 @@ class Inspector:
         if not served or self._is_closed(repository.common):
             return None
         self._inspect_submodules(layout, repository)
-        if not repository.is_own and (why := self._credential(layout)):
-            return why
-        return self._denied_path(git, layout, repository)
+        return (
+            self._open_objects(layout)
+            or self._credential(layout, repository)
+            or self._denied_path(git, layout, repository)
+        )
 
     def _guard_repository(self, git: Git, layout: Layout, repository: Repository) -> None:
         files, records = self._files, self._records
         linked = [folder for folder in layout.linked if not records.is_own(folder)]
         worktrees = [each for each in repository.worktrees if not records.is_own(f"{each}/.git")]
         self._guard(git_guards.in_git_folders(files, layout.common, linked))
-        self._guard(git_guards.named_by(files, layout.config, worktrees))
+        self._guard(git_guards.named_by(files, layout.config_with(linked), worktrees))
         owners = read_config(git, files, owners_config_files())
         self._guard(git_guards.named_by(files, owners, worktrees))
         # Once `.git` is spoilt, git takes a work tree with a HEAD for a git folder, config and all.
@@ -135,9 +138,23 @@ class Inspector:
                 submodule.presumed = {os.path.normpath(f"{w}/{name}") for w in parent.worktrees}
                 self.inspect(submodule)
 
-    def _credential(self, layout: Layout) -> str | None:
+    def _open_objects(self, layout: Layout) -> str | None:
+        """Outside a git folder, reading a new object would set off no inspection."""
+        folders = sorted(
+            folder
+            for folder in layout.object_folders()
+            if self._is_served(folder)
+            and "/.git/" not in folder
+            and not self._records.holder(folder)
+        )
+        for folder in folders:
+            if not self._roots.any_within(folder):
+                self._mark(folder, Rule(HIDDEN, _SOURCE, "it holds git objects"))
+        return f"a symlink puts its objects in {folders[0]}; pass" if folders else None
+
+    def _credential(self, layout: Layout, repository: Repository) -> str | None:
         holders = layout.config.with_credential or [*filter(None, [layout.leftover_credential()])]
-        for path in holders:
+        for path in () if repository.is_own else holders:
             if not path.startswith(layout.common + "/"):
                 self._mark(path, Rule(HIDDEN, _SOURCE, "git config that holds a credential"))
         if not holders:
@@ -148,19 +165,19 @@ class Inspector:
         indexed = layout.indexed_paths()
         names = indexed | layout.stored_paths()
         worktrees = [*filter(self._is_served, repository.worktrees or repository.presumed)]
-        tracked = set[str]()
+        tracked = set(repository.tracked_policy)
         for worktree in sorted(worktrees) or [repository.common]:
-            tracked |= tracked_policy_files(self._policy, worktree, indexed)
+            tracked |= tracked_policy_files(self._policy, worktree, layout)
             if self._is_closed(worktree) and len(worktrees) > 1:
                 continue
             new = names - repository.allowed.get(worktree, set())
             denied = denied_paths(self._policy, self._atlas, worktree, new, tracked, git.check_time)
-            # In a repository made through the mount, only the host can have added a closed file.
-            for path in filter(os.path.lexists, denied) if repository.is_own else denied:
+            for path in denied:
                 where = "index" if os.fsencode(path[len(worktree) + 1 :]) in indexed else "history"
-                return f"its {where} names {path}, which the policy denies reading; pass"
-            if not repository.is_own:
-                repository.allowed[worktree] = names
+                is_policy = where == "index" and path in self._policy.private_paths()
+                remedy = "stage its changes, or pass" if is_policy else "pass"
+                return f"its {where} names {path}, which the policy denies reading; {remedy}"
+            repository.allowed[worktree] = names
         for path in () if repository.is_own else tracked - repository.tracked_policy:
             self._atlas.mark(path, _TRACKED_POLICY, replace=True)
             repository.tracked_policy.add(path)
@@ -191,9 +208,6 @@ class Inspector:
         roots = self._roots
         return roots.contain(path) or (path.endswith("/.git") and roots.any_within(path))
 
-    def _is_closed(self, path: str) -> bool:
-        return place_by_name(self._atlas, path).level >= PROTECTED
-
 
 def _cannot_inspect(error: Exception) -> str:
     return f"it cannot be inspected ({error}); pass"
@@ -202,7 +216,6 @@ def _cannot_inspect(error: Exception) -> str:
 def denied_in_history(policy: Policy, atlas: Atlas, worktree: str) -> Collection[str]:
     files, git = Files(atlas), Git(policy)
     layout = Layout(git, files, git_folders(files, f"{worktree}/.git")[1])
-    indexed = layout.indexed_paths()
-    tracked = tracked_policy_files(policy, worktree, indexed)
-    names = indexed | layout.stored_paths()
+    tracked = tracked_policy_files(policy, worktree, layout)
+    names = layout.indexed_paths() | layout.stored_paths()
     return set(denied_paths(policy, atlas, worktree, names, tracked, git.check_time))

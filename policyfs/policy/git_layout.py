@@ -1,5 +1,6 @@
 """Where the parts of one repository lie (gitrepository-layout(5))."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -7,12 +8,13 @@ from functools import cached_property
 
 from policyfs.policy.git_config import Config, has_url_with_secret, read_config
 from policyfs.policy.git_files import Files, Uninspectable
-from policyfs.policy.git_index import index_paths
+from policyfs.policy.git_index import index_entries
 from policyfs.policy.git_objects import ID_BYTES, stored_paths
 from policyfs.policy.git_process import Git
 
 _TRANSFER_IN_REFLOG = rb"\t(?:pull|fetch|clone|push)\b[^\n]*://[^\n]*"
 _HOLDS_NO_URL = ("index", "sharedindex.", "packed-refs", "config.lock")
+_MAX_VERSIONS = 16  # of one path in all indexes, or they could be guesses at its content
 
 
 def git_folders(files: Files, dot_git: str) -> tuple[str, str]:
@@ -40,7 +42,11 @@ class Layout:
 
     @cached_property
     def config(self) -> Config:
-        paths = [f"{self.common}/config", *(f"{each}/config.worktree" for each in self.folders)]
+        return self.config_with(self.linked)
+
+    def config_with(self, linked: list[str]) -> Config:
+        folders = [self.common, *linked]
+        paths = [f"{self.common}/config", *(f"{each}/config.worktree" for each in folders)]
         return read_config(self._git, self._files, paths)
 
     def worktrees(self) -> set[str]:
@@ -65,12 +71,36 @@ class Layout:
                 elif entry.is_dir(follow_symlinks=False):
                     pending += [(f"{above}{entry.name}/", e) for e in self._files.entries(path)]
 
-    def indexed_paths(self) -> set[bytes]:
-        paths, id_bytes = set[bytes](), ID_BYTES[self._hash_name()]
+    @cached_property
+    def _indexed(self) -> list[tuple[bytes, bytes]]:
+        entries, id_bytes = [], ID_BYTES[self._hash_name()]
         for entry in (each for folder in self.folders for each in self._files.entries(folder)):
             if entry.name == "index" or entry.name.startswith("sharedindex."):
-                paths |= index_paths(self._files.read(entry.path), id_bytes)
-        return paths
+                entries += index_entries(self._files.read(entry.path), id_bytes)
+        return entries
+
+    def indexed_paths(self) -> set[bytes]:
+        return {path for path, _ in self._indexed if path}
+
+    def is_staged(self, worktree: str, path: str) -> bool:
+        """With its present content. Any program can put a mere name into an index."""
+        name = os.fsencode(os.path.relpath(path, worktree))
+        ids = {blob for each, blob in self._indexed if each == name}
+        if not 0 < len(ids) <= _MAX_VERSIONS or os.path.isdir(path):
+            return False
+        content = os.fsencode(os.readlink(path)) if os.path.islink(path) else self._files.read(path)
+        return any(
+            hashlib.new(self._hash_name(), b"blob %d\0%s" % (len(text), text)).digest() in ids
+            for text in (content, content.replace(b"\r\n", b"\n"))
+        )
+
+    def object_folders(self) -> set[str]:
+        """Where new objects really land."""
+        files = self._files
+        links = (
+            entry.path for entry in files.entries(self.common, "objects") if entry.is_symlink()
+        )
+        return {files.real(self.common, "objects"), *map(files.real, links)}
 
     def stored_paths(self) -> set[bytes]:
         return stored_paths(self._git, self._files, f"{self.common}/objects", self._hash_name())

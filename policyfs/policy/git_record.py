@@ -1,6 +1,9 @@
 """What one mount knows of its repositories, and which of their files it has made itself."""
 
+import ctypes
 import os
+import re
+import struct
 import time
 from stat import S_ISDIR
 
@@ -9,8 +12,11 @@ from policyfs.policy.disk import Disk
 # File times lag the clock by up to a tick, which on some filesystems is long.
 _TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
 _WRITING_NS = 2 * 10**9
-_MAX_WRITTEN = 100_000
-_PINS_BEFORE_SWEEP = 64
+_MAX_REMEMBERED = 100_000
+_MAX_PINNED = 64
+_AT_EMPTY_PATH, _STATX_BTIME, _STATX_BTIME_AT = 0x1000, 0x800, 80
+_statx = ctypes.CDLL(None).statx
+_is_named_for_content = re.compile(r"/objects/(\w\w/|pack/pack-)[0-9a-f]{38,}(\.\w+)?$").search
 
 Identity = tuple[int, int]
 
@@ -19,10 +25,20 @@ def identity(found: os.stat_result) -> Identity:
     return found.st_dev, found.st_ino
 
 
-def _may_be_git_folder(names: list[str]) -> bool:
-    """That of a linked work tree or of a submodule."""
+def _birth(fd: int) -> int:
+    """It tells a file from the next one with its inode number. 0 if the filesystem keeps none."""
+    answer = ctypes.create_string_buffer(256)
+    _statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, answer)
+    (known,) = struct.unpack_from("I", answer)
+    seconds, nanoseconds = struct.unpack_from("qI", answer, _STATX_BTIME_AT)
+    return int(seconds * 10**9 + nanoseconds) if known & _STATX_BTIME else 0
+
+
+def _may_be_git_folder(path: str) -> bool:
+    """That of a linked work tree or of a submodule, or a folder of such."""
+    names = path.rpartition("/.git/")[2].split("/")
     is_submodules = "modules" in names and {"objects", "refs", "logs"}.isdisjoint(names)
-    return is_submodules or names[-2:-1] == ["worktrees"]
+    return is_submodules or "worktrees" in names[-2:]
 
 
 class Repository:
@@ -38,10 +54,21 @@ class Repository:
         self.inspected_at = 0
         self.allowed: dict[str, set[bytes]] = {}  # by work tree: the names already judged
         self.tracked_policy = set[str]()
+        self._shown_objects = set[str]()
 
     def has_seen(self, changed_at: int) -> bool:
         tick = _TICK_NS if changed_at % 10**7 else _COARSE_TICK_NS
         return changed_at + tick < self.inspected_at
+
+    def note_shown(self, path: str) -> None:
+        if len(self._shown_objects) >= _MAX_REMEMBERED:
+            self._shown_objects = set()
+        if _is_named_for_content(path):
+            self._shown_objects.add(path)
+
+    def has_shown(self, path: str) -> bool:
+        """Git touches an object that it needs again, which changes nothing in it."""
+        return path in self._shown_objects
 
 
 class Records:
@@ -49,9 +76,9 @@ class Records:
         self._disk = disk
         self._repositories: dict[str, Repository] = {}
         self.other_folders: tuple[str, ...] = ()  # prefixes of the git folders not named .git
-        self._pinned: dict[Identity, int] = {}
-        self._sweep_at = _PINS_BEFORE_SWEEP
-        self._written: dict[Identity, tuple[str, int]] = {}
+        self._own: dict[Identity, int] = {}  # git folders and `.git` files, with their births
+        self._pinned: dict[Identity, int] = {}  # those without a birth time, held open instead
+        self._written: dict[Identity, tuple[int, int]] = {}  # the birth, and when it was opened
 
     def knows(self, common: str) -> bool:
         return common in self._repositories
@@ -68,44 +95,69 @@ class Records:
         return None
 
     def note_own(self, path: str) -> None:
-        """Known by inode, so that it may be moved, and held open, so that no other gets it."""
-        if len(self._pinned) >= self._sweep_at:
-            for key in [key for key, fd in self._pinned.items() if not os.fstat(fd).st_nlink]:
-                os.close(self._pinned.pop(key))
-            self._sweep_at = len(self._pinned) + _PINS_BEFORE_SWEEP
+        """Known by inode, so that it may be moved."""
         with self._disk.pinned(path) as fd:
-            if (key := identity(os.fstat(fd))) not in self._pinned:
+            key = identity(os.fstat(fd))
+            self._own[key] = _birth(fd)
+            if not self._own[key] and key not in self._pinned:
+                if len(self._pinned) >= _MAX_PINNED:
+                    self._forget(next(iter(self._pinned)))
                 self._pinned[key] = os.dup(fd)
-
-    def is_own_file(self, found: os.stat_result) -> bool:
-        return identity(found) in self._pinned
 
     def is_own(self, path: str) -> bool:
         try:
-            found = self._disk.stat(path) if self._pinned else None
+            found = self._disk.stat(path) if self._own else None
         except OSError:
             return False
-        return found is not None and self.is_own_file(found)
+        return found is not None and self._was_born(path, found, self._own.get(identity(found)))
 
-    def note_made_inside(self, path: str) -> None:
+    def _was_born(self, path: str, found: os.stat_result, birth: int | None) -> bool:
+        if birth is None:
+            return False
+        try:
+            with self._disk.pinned(path) as fd:
+                return identity(os.fstat(fd)) == identity(found) and _birth(fd) == birth
+        except OSError:
+            return False
+
+    def note_inside(self, path: str) -> None:
+        """For what was made in a git folder, or moved there."""
+        found = self._disk.stat(path)
+        if found and not S_ISDIR(found.st_mode):
+            self.note_written(path, found)
+            return
+        folders = [path]
+        for folder in filter(_may_be_git_folder, folders):
+            self.note_own(folder)
+            entries = self._disk.entries(folder)
+            folders += [f"{folder}/{name}" for name, each in entries if S_ISDIR(each.st_mode)]
+
+    def note_written(self, path: str, found: os.stat_result) -> None:
+        if len(self._written) >= _MAX_REMEMBERED:
+            self._written = {}
+        with self._disk.pinned(path) as fd:
+            if identity(os.fstat(fd)) == identity(found) and (birth := _birth(fd)):
+                self._written[identity(found)] = (birth, time.time_ns())
+
+    def was_written_here(self, path: str, found: os.stat_result) -> bool:
+        birth, when = self._written.get(identity(found), (None, 0))
+        # The host may write to the same file later, unless it is a pack.
+        is_as_left = found.st_mtime_ns < when + _WRITING_NS or "/objects/pack/" in path
+        return is_as_left and self._was_born(path, found, birth)
+
+    def note_leaving(self, path: str) -> None:
+        """Birth times are coarse, so the next file with this inode number could have the same."""
         found = self._disk.stat(path)
         if found is None:
             return
-        if not S_ISDIR(found.st_mode):
-            self.note_written(path, found)
-        elif _may_be_git_folder(path.rpartition("/.git/")[2].split("/")):
-            self.note_own(path)
+        if S_ISDIR(found.st_mode):
+            if not any(self._disk.entries(path)):  # or the removal is about to fail
+                self._forget(identity(found))
+        elif found.st_nlink == 1:
+            self._forget(identity(found))
 
-    def note_written(self, path: str, found: os.stat_result) -> None:
-        if len(self._written) >= _MAX_WRITTEN:
-            self._written = {}
-        if found.st_nlink == 1:  # a hard link is no new file
-            self._written[identity(found)] = (path, time.time_ns())
-
-    def was_written_here(self, path: str, found: os.stat_result) -> bool:
-        """Inode numbers are soon used again, so the name and time must fit as well."""
-        made_as, when = self._written.get(identity(found), ("", 0))
-        folder, _, name = made_as.rpartition("/")
-        was_draft = name.startswith("tmp_") and folder == os.path.dirname(path)
-        fits = was_draft or made_as in (path, f"{path}.lock")
-        return fits and found.st_mtime_ns < when + _WRITING_NS
+    def _forget(self, key: Identity) -> None:
+        self._written.pop(key, None)
+        self._own.pop(key, None)
+        if key in self._pinned:
+            os.close(self._pinned.pop(key))

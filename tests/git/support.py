@@ -1,5 +1,10 @@
 from policyfs.fs.assemble import assemble
 from policyfs.policy.options import Options
+from tests.support import run
+
+
+def fails(script, cwd):
+    return run("bash", "-ec", script, cwd=cwd).returncode != 0
 
 
 def commit(path):

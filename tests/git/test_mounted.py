@@ -5,13 +5,9 @@ import time
 
 import pytest
 
-from tests.git.support import commit
+from tests.git.support import commit, fails
 from tests.plain_user import as_plain_user
 from tests.support import eventually, policyfs, run, sh, snapshot, write_levels
-
-
-def fails(script, cwd):
-    return run("bash", "-ec", script, cwd=cwd).returncode != 0
 
 
 def cannot_show(name, cwd):
@@ -171,9 +167,18 @@ def test_a_secret_staged_on_the_host_cannot_be_carried_out_of_the_git_folder(rep
 def test_work_through_the_mount_sets_off_no_inspection(repo, mount, own_state):
     time.sleep(0.05)  # or the host's last write is as new as the first inspection
     view = mount(repo)
-    before = snapshot(own_state / "policyfs/git")
-    sh(f"{commit('a')}; {commit('b')}; git status; git log -p; git reflog", view)
-    assert snapshot(own_state / "policyfs/git") == before
+    cache = own_state / "policyfs/git"
+    sh("rm *.*", cache)  # any inspection would fill it again
+    script = f"""
+    git status; {commit("a")}; {commit("b")}; git status; git log -p; git reflog
+    cp src/app.py same; git add same; git commit -qm same; git show HEAD:same; ls -lR .git
+    git init -q new; (cd new; {commit("a")}; git status); git clone -q . copy; git log -p
+    """
+    sh(script, view)
+    assert not list(cache.glob("*.*"))
+    sh("touch .git/HEAD", repo)
+    sh("git status", view)
+    assert list(cache.glob("*.*"))
 
 
 def test_a_plain_user_commits_and_is_guarded(tmp_path, root):
