@@ -20,6 +20,8 @@ from policyfs.fs.device import Device
 T = TypeVar("T")
 
 _SPIN_NS = 200_000
+# If a yield takes this long, others need the core, and we stop spinning for a while.
+_CROWDED_GAP_NS, _CROWDED_NS = 500_000, 20_000_000
 _TURN_NS = 1_000_000
 _MAX_THREADS = 256
 
@@ -46,6 +48,7 @@ class Dispatcher:
         self._poller = select.poll()
         self._poll = self._poller.poll
         self._turn_ends = 0
+        self._crowded_until = 0
         self._leader_parked = False
         self._followers = trio.lowlevel.ParkingLot()
         self._threads = trio.CapacityLimiter(_MAX_THREADS)
@@ -56,12 +59,18 @@ class Dispatcher:
         now = monotonic_ns()
         if now < self._turn_ends and not self._leader_parked:
             poll, give_up = self._poll, now + _SPIN_NS
-            while now < give_up:
+            while self._crowded_until < now < give_up:
                 if poll(0):
                     self.polled_at = now
                     return
                 os.sched_yield()
-                now = monotonic_ns()
+                before, now = now, monotonic_ns()
+                if now - before > _CROWDED_GAP_NS:
+                    self._crowded_until = now + _CROWDED_NS
+            # A sleeper gets its core back at once when a request comes; one that yields does not.
+            if poll(0 if self._threads.borrowed_tokens else 1):
+                self.polled_at = monotonic_ns()
+                return
         await self._park(fd)
 
     async def _park(self, fd: int) -> None:

@@ -54,7 +54,6 @@ class View:
             self.top.timeout = WATCHED if self._stable else 0
             self.top.listing = [os.fsencode(name) for name in roots.by_name]
         self.table.add(self.root)
-        self.last_absent = self.root.place
 
     # From the kernel's ids and names to places
 
@@ -70,9 +69,9 @@ class View:
         text = name.decode("utf-8", "surrogateescape")
         if folder is not self.top:
             place = self.atlas.child(folder.place, text)
-            # A new file's name is looked up, then made: the chain need not be asked twice.
-            if place.path == self.last_absent.path:
-                place.granted = self.last_absent.granted
+            known = folder.children.get(name)
+            if known is not None and (before := known.names[0].place).path == place.path:
+                place.granted = before.granted
             return place
         root = self.atlas.roots.by_name.get(text)
         if root is None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from policyfs.policy.documents import Located, array, fields, parse_json, read_text, string
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.rego import DEFAULT_RULE, LocalEvaluator
+from policyfs.policy.rego_alike import Question
 
 
 class Evaluator(Protocol):
@@ -17,6 +18,8 @@ class Evaluator(Protocol):
     files: list[str]
     stable: bool  # the same input always gets the same answer
 
+    @property
+    def as_seen(self) -> Callable[[Question], Hashable]: ...
     def allows(self, document: str) -> bool: ...
     def describe(self, error: Exception) -> str: ...
 
@@ -35,6 +38,10 @@ class Chain:
         self.stable = all(evaluator.stable for evaluator in evaluators)
         listed = _valid_text(json.dumps(dict(headers), ensure_ascii=False))
         self._ending = f',"mcp_headers":{listed}}}' if headers else "}"
+
+    def as_seen(self, question: Question) -> Hashable:
+        """Equal for questions that get the same answer on any one path."""
+        return tuple(evaluator.as_seen(question) for evaluator in self.evaluators)
 
     def refusal(
         self,

@@ -11,11 +11,13 @@ from policyfs.policy.decision import Decision, Denied, Verdict
 from policyfs.policy.levels import HIDDEN, NORMAL, Level
 from policyfs.policy.names import fold, is_deceptive, is_windows_alias
 from policyfs.policy.policy import Policy
+from policyfs.policy.rego_alike import Question
 
-# Bits of Place.granted, for the questions that a path is asked again and again.
-STAT_GRANTED, READ_GRANTED = 1, 2
-_REMEMBERED = {("stat", None): STAT_GRANTED, ("readFile", "buffer"): READ_GRANTED}
-_REMEMBERED |= {("readdir", None): 4, ("writeFile", None): 8, ("appendFile", None): 16}
+STAT: Question = ("stat", None, None)
+READ: Question = ("readFile", None, "buffer")
+# The questions that a path is asked again and again.
+_REMEMBERED: list[Question] = [STAT, READ, ("readFile", None, "utf8"), ("rm", False, None)]
+_REMEMBERED += [(operation, None, None) for operation in ("readdir", "writeFile", "appendFile")]
 
 
 class Checks:
@@ -27,6 +29,11 @@ class Checks:
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
         self._remembers = policy.chain is None or policy.chain.stable
+        seen = [policy.chain.as_seen(each) if policy.chain else None for each in _REMEMBERED]
+        # Each has a bit in Place.granted, shared with those that the chain cannot tell from it.
+        self._bits = {
+            each: 1 << seen.index(key) for each, key in zip(_REMEMBERED, seen, strict=True)
+        }
         self._readonly = policy.options.readonly
 
     def reach(self, place: Place) -> None:
@@ -113,7 +120,7 @@ class Checks:
         recursive: bool | None = None,
         encoding: str | None = None,
     ) -> Refusal | None:
-        bit = _REMEMBERED.get((operation, encoding), 0)
+        bit = self._bits.get((operation, recursive, encoding), 0)
         if place.granted & bit:
             return None
         chain = self._chain

@@ -11,7 +11,7 @@ from stat import S_ISDIR, S_ISLNK
 
 from policyfs.policy import links
 from policyfs.policy.atlas import Atlas, Place
-from policyfs.policy.checks import READ_GRANTED, STAT_GRANTED, Checks
+from policyfs.policy.checks import READ, STAT, Checks
 from policyfs.policy.decision import Decision, Denied, Sight, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
 from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY
@@ -31,6 +31,7 @@ class Gate(Checks):
     ) -> None:
         super().__init__(policy, atlas)
         self.strictest_name = strictest_name
+        self._stat_bit, self._read_bit = self._bits[STAT], self._bits[READ]
 
     # Looking
 
@@ -64,7 +65,7 @@ class Gate(Checks):
         if place.level >= PROTECTED:
             self.reach(place)
             return Sight.TYPE_ONLY
-        refusal = None if place.granted & STAT_GRANTED else self._refusal("stat", place)
+        refusal = None if place.granted & self._stat_bit else self._refusal("stat", place)
         if refusal is None:
             if self.allowed is not None:
                 self.allowed.append(Decision(Verdict.ALLOW, "stat", place.path))
@@ -73,6 +74,13 @@ class Gate(Checks):
         if (found and S_ISDIR(found.st_mode)) or (not refusal.failed and self._has_use(place)):
             return Sight.NO_TIMES
         raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
+
+    def miss(self, place: Place) -> None:
+        """A lookup that finds nothing. That is no secret in a folder that may be listed."""
+        folder = place.parent
+        listable = self._remembers and folder and not self._refusal("readdir", folder)
+        if not listable:
+            self.see(place, None)
 
     def see_new(self, place: Place) -> Sight:
         """For a file that the caller is about to make, which shows that it has a use."""
@@ -99,7 +107,9 @@ class Gate(Checks):
         if flags & (_WRITING | os.O_TRUNC):
             self._open_to_write(place, flags, creating=False)
         elif (
-            place.level > READ_ONLY or not place.granted & READ_GRANTED or self.allowed is not None
+            place.level > READ_ONLY
+            or not place.granted & self._read_bit
+            or self.allowed is not None
         ):
             self._read(place)
 

@@ -1,24 +1,22 @@
 """A local evaluator: Rego files run by regorus."""
 
-import functools
 import json
 import os
 import re
 import threading
-from collections.abc import Iterator
-from typing import Any
 
 import regorus
 
 from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
+from policyfs.policy.rego_alike import as_seen_by
+from policyfs.policy.rego_tree import builtins_called
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # an error would otherwise take 0.1 s to describe
 
 DEFAULT_RULE = "data.mcp.filesystem.allow"
 
 _CHANGING_BUILTINS = {"time.now_ns", "rand.intn", "uuid.rfc4122"}
-_STUBBED_BUILTINS = {"http.send"}  # regorus lists it, but it is always undefined
 
 
 class LocalEvaluator:
@@ -31,11 +29,13 @@ class LocalEvaluator:
         try:
             for file in self.files[1:] or self.files:
                 self._engine.add_policy(file, read_text(file))
-            builtins = _builtins_called(json.loads(self._engine.get_ast_as_json()))
+            modules = json.loads(self._engine.get_ast_as_json())
+            builtins = builtins_called(modules)
             self._unused = self._engine.clone()
             self.allows("{}")
         except RuntimeError as error:
             raise PolicyError(self.describe(error)) from None
+        self.as_seen = as_seen_by(modules)
         self.stable = not builtins & _CHANGING_BUILTINS
 
     def allows(self, document: str) -> bool:
@@ -75,80 +75,3 @@ def _rego_files(folder: str) -> list[str]:
     if not files:
         raise PolicyError(f"{folder}: holds no .rego file")
     return list(files.values())
-
-
-def _builtins_called(modules: list[Any]) -> set[str]:
-    """Refuses unknown functions now; regorus would fail only on the input that reaches one."""
-    runtime = regorus.Engine().eval_query("opa.runtime().builtins")
-    available = {"print", *runtime["result"][0]["expressions"][0]["value"]} - _STUBBED_BUILTINS
-    defined = {
-        f"{_package(module)}.{_dotted(function['refr'])}"
-        for module in modules
-        for function in _find(module["ast"]["rules"], "Func")
-    }
-    called = set()
-    for module in modules:
-        imported = [(_dotted(each["refr"]), each) for each in module["ast"]["imports"]]
-        aliases = {_alias(module, each) or name.rpartition(".")[2]: name for name, each in imported}
-        for call in _find(module["ast"]["rules"], "Call"):
-            name = _dotted(call["fcn"])
-            first, dot, rest = name.partition(".")
-            if defined & {f"{_package(module)}.{name}", aliases.get(first, first) + dot + rest}:
-                continue
-            where = f"{module['source']['file']}:{call['span']['line']}"
-            if name not in available:
-                raise PolicyError(
-                    f"{where}: the function {name} is not available in local policies"
-                )
-            if (wanted := _arguments_wanted(name)) not in (
-                None,
-                count := len(call["params"]),
-                count - 1,
-            ):
-                raise PolicyError(f"{where}: {name} takes {wanted} arguments, not {count}")
-            called.add(name)
-    return called
-
-
-@functools.cache
-def _arguments_wanted(builtin: str) -> int | None:
-    """regorus tells only in the error of a wrong call. One more is an output argument."""
-    if builtin == "print":
-        return None
-    try:
-        regorus.Engine().eval_query(f"{builtin}({', '.join('0' * 9)})")
-    except RuntimeError as error:
-        if found := re.search(r"expects (\d+) argument", str(error)):
-            return int(found[1])
-    return None
-
-
-def _package(module: Any) -> str:
-    return f"data.{_dotted(module['ast']['package']['refr'])}"
-
-
-def _alias(module: Any, statement: Any) -> str:
-    span = statement.get("as")
-    source: bytes = module["source"]["contents"].encode()
-    return source[span["start"] : span["end"]].decode() if span else ""
-
-
-def _dotted(reference: Any) -> str:
-    ((kind, node),) = reference.items()
-    if kind == "RefDot":
-        return f"{_dotted(node['refr'])}.{node['field'][1]}"
-    if kind == "RefBrack":
-        return f"{_dotted(node['refr'])}.{_dotted(node['index'])}"
-    return str(node.get("value"))
-
-
-def _find(tree: Any, kind: str) -> Iterator[Any]:
-    stack = [tree]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, dict):
-            if kind in node:
-                yield node[kind]
-            stack += node.values()
-        elif isinstance(node, list):
-            stack += node

@@ -11,6 +11,7 @@ import time
 from urllib.parse import quote, unquote, urlsplit
 
 from policyfs.policy.levels import PolicyError
+from policyfs.policy.rego_alike import Question
 from policyfs.policy.waiting import wait_for
 
 DEFAULT_POLICY_PATH = "mcp/filesystem"
@@ -42,6 +43,9 @@ class RemoteEvaluator:
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._idle: list[http.client.HTTPConnection] = []
         self._timed_out_at = 0.0
+
+    def as_seen(self, question: Question) -> Question:
+        return question
 
     def allows(self, document: str) -> bool:
         queued_at = time.monotonic()

@@ -46,8 +46,7 @@ class Lookups(Handlers):
                 found = view.stat(folder, place)
         if found is None:
             if folder is not view.top:
-                self.gate.see(place, None)
-                view.last_absent = place
+                self.gate.miss(place)
             return self._absent(folder, name, folder.timeout)
         node, entry = view.enter(folder, name, place, found)
         node.lookups += 1
