@@ -147,7 +147,8 @@ def test_a_stuck_fsync_holds_up_nobody_else(mount, tmp_path):
         with stopped(daemon_pid(slow_disk)):
             syncing.start()
             eventually(lambda: len(os.listdir(threads)) > 1)
-            assert run("cat", view / "fast/f", timeout=10).stdout == "text"
+            # No child: on Linux 6.1, closing its copy of the descriptor would wait for the fsync.
+            assert (view / "fast/f").read_text() == "text"
             assert syncing.is_alive()
         syncing.join()
 

@@ -36,9 +36,16 @@ def test_a_denied_stat_shows_only_what_is_needed(mount, root, listed_first):
     assert content(view / "readable") == "text"
     assert outcome(os.listxattr, view / "readable") == "EACCES"
     assert outcome(os.getxattr, view / "readable", "user.note") == "EACCES"
-    assert outcome(os.stat, view / "useless") == outcome(os.stat, view / "absent") == "EACCES"
+    assert outcome(os.stat, view / "useless") == "EACCES"
+    assert outcome(os.stat, view / "absent") == "ENOENT"  # the listing shows as much
     assert names(view) == ["readable", "useless"]
     assert outcome(os.stat, view / "useless") == "EACCES"
+
+
+def test_absence_does_not_show_in_a_folder_that_cannot_be_listed(mount, root):
+    write_tree(root, {"present": "text"})
+    view = mount(root, rego='allow if input.path == "/elsewhere"')
+    assert outcome(os.stat, view / "present") == outcome(os.stat, view / "absent") == "EACCES"
 
 
 def test_a_drop_box_takes_files_and_shows_none(mount, root):
