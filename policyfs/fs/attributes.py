@@ -2,7 +2,8 @@
 
 import os
 import time
-from stat import S_IFDIR, S_IFLNK
+from collections.abc import Sized
+from stat import S_IFDIR, S_IFLNK, S_IFREG
 
 import pyfuse3
 from pyfuse3 import EntryAttributes
@@ -20,11 +21,13 @@ BRIEF = 0.05
 # SQLite decides by these files' existence whether to recover a database.
 NEVER_CACHED = (b"-journal", b"-wal", b"-shm")
 
+_MAX_KEPT = 25_000
 _FULL, _TYPE_ONLY = Sight.FULL, Sight.TYPE_ONLY
 
 
 class Attributes:
-    def __init__(self, guarded: Guarded) -> None:
+    def __init__(self, guarded: Guarded, nodes: Sized) -> None:
+        self._nodes = nodes
         self._atlas, self._store = guarded.gate.atlas, guarded.store
         self._rewrites_links = guarded.gate.policy.options.symlinks != "as_written"
         self._uid, self._gid = os.geteuid(), os.getegid()
@@ -71,8 +74,10 @@ class Attributes:
         entry.st_gid = gid
         entry.st_size = size
         entry.attr_timeout = timeout
-        node.last, node.stamp, node.size = entry, stamp_of(found), size
-        node.attributes = entry if timeout == WATCHED else None
+        node.stamp, node.size = stamp_of(found), size
+        # The kernel has its own copy; ours only speeds up a second listing.
+        node.last = entry if kind != S_IFREG or len(self._nodes) < _MAX_KEPT else None
+        node.attributes = node.last if timeout == WATCHED else None
         return entry
 
     def describe_known(

@@ -62,6 +62,7 @@ class Daemon:
         os.umask(0o077)
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        syscalls.obey_quotas()
         sys.setswitchinterval(0.0005)  # a busy thread must not hold up requests for long
         pyfuse3.trio = self._filesystem.dispatcher  # type: ignore[attr-defined]
         waiting.request.results = NOTHING_AWAITED

@@ -3,7 +3,7 @@
 pyfuse3 takes a lock and goes through trio's scheduler and epoll for each request, which costs more
 than most handlers. It reaches trio only through `pyfuse3.trio`, so this object takes that place.
 One worker polls the descriptor briefly and runs requests back to back. It yields to trio every
-millisecond, and parks there when nothing comes. Other workers wake only while a request waits.
+2 ms, and parks there when nothing comes. Other workers wake only while a request waits.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from policyfs.fs.device import Device
 
 T = TypeVar("T")
 
-_SPIN_NS = 200_000
+_SPIN_NS = 80_000
 # If a yield takes this long, others need the core, and we stop spinning for a while.
-_CROWDED_GAP_NS, _CROWDED_NS = 500_000, 20_000_000
-_TURN_NS = 1_000_000
+_CROWDED_GAP_NS, _CROWDED_NS = 200_000, 20_000_000
+_TURN_NS = 2_000_000
 _MAX_THREADS = 256
 
 

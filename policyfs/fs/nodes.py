@@ -15,6 +15,7 @@ from policyfs.fs.snapshots import Readers, Snapshot
 from policyfs.policy.atlas import Place
 
 _SYNTHETIC = 1 << 63
+_KINDS: dict[int, int] = {}  # one object each, since nodes are many
 _ID_MASK = (1 << 64) - 1
 
 
@@ -43,7 +44,7 @@ class Node:
     def __init__(self, node_id: int, key: int | None, kind: int) -> None:
         self.id = node_id
         self.key = key  # device and inode; None for a redacted entry, which stands for no file
-        self.kind = kind  # the S_IFMT bits
+        self.kind = _KINDS.setdefault(kind, kind)  # the S_IFMT bits
         self.names: tuple[Name, ...] = ()
         self.former: Place | None = None  # the name that it last lost
         self.lookups = 0
@@ -89,7 +90,7 @@ class Folder(Node):
 
 def stamp_of(found: os.stat_result) -> int:
     """Differs whenever the attributes do. found[:7] is mode, inode, device, links, owners, size."""
-    return hash((found[:7], found.st_mtime_ns, found.st_ctime_ns))
+    return hash((found[:7], found.st_mtime_ns, found.st_ctime_ns)) >> 4  # fits a smaller object
 
 
 class NodeTable:

@@ -15,6 +15,7 @@ _OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
 _pack_open_how = _OPEN_HOW.pack
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_DEVICE_AT = 0x1000, 0x4000, 136
+_CAPABILITY_VERSION_3, _CAP_SYS_RESOURCE = 0x20080522, 24
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -79,6 +80,14 @@ def inotify_rm_watch(fd: int, watch: int) -> None:
 def keep_capabilities_as_other_users() -> None:
     """Best effort: without it, `own_new_files_as` only gives the daemon fewer rights."""
     _libc.prctl(_PR_SET_SECUREBITS, ctypes.c_ulong(_SECBIT_NO_SETUID_FIXUP), 0, 0, 0)
+
+
+def obey_quotas() -> None:
+    """Drops CAP_SYS_RESOURCE. That also keeps libfuse from splicing, which slows small requests."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    if _libc.capget(header, sets) == 0:
+        sets[0] &= ~(1 << _CAP_SYS_RESOURCE)
+        _libc.capset(header, sets)
 
 
 def own_new_files_as(uid: int, gid: int) -> bool:

@@ -27,7 +27,6 @@ class View:
     def __init__(self, guarded: Guarded) -> None:
         self.gate, self.store = guarded.gate, guarded.store
         self.atlas = self.gate.atlas
-        self.attributes = Attributes(guarded)
         self.device = Device()
         self.notifier = Notifier(self.device)
         self.inotify = Inotify(
@@ -42,6 +41,7 @@ class View:
         with self.store.pinned(roots.paths[0]) as first:
             self.table = NodeTable(os.fstat(first).st_dev, self.unwatch)
         self.nodes = self.table.nodes
+        self.attributes = Attributes(guarded, self.nodes)
         self.top: Folder | None = None  # the made-up folder above several roots
         if len(roots.paths) == 1:
             self.root = Folder(pyfuse3.ROOT_INODE, None, S_IFDIR, self.atlas.locate(roots.paths[0]))
@@ -119,7 +119,7 @@ class View:
             raise FUSEError(errno.ENOENT)
         key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
         if (key == node.key and kind == node.kind) or node is self.root:
-            if node.attributes and stamp_of(found) != node.stamp:
+            if (node.attributes or not node.last) and stamp_of(found) != node.stamp:
                 self.notifier.drop_attributes(node)
             return found
         if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:

@@ -15,6 +15,7 @@ from policyfs.policy.rego_alike import Question
 
 class Evaluator(Protocol):
     name: str
+    identity: str  # differs if a stable evaluator's answers may
     files: list[str]
     stable: bool  # the same input always gets the same answer
 
@@ -38,6 +39,9 @@ class Chain:
         self.stable = all(evaluator.stable for evaluator in evaluators)
         listed = _valid_text(json.dumps(dict(headers), ensure_ascii=False))
         self._ending = f',"mcp_headers":{listed}}}' if headers else "}"
+
+    def identity(self) -> str:
+        return repr((self.needs_all, self._ending, [each.identity for each in self.evaluators]))
 
     def as_seen(self, question: Question) -> Hashable:
         """Equal for questions that get the same answer on any one path."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from policyfs.policy.atlas import Atlas, Place
-from policyfs.policy.git_files import place_by_name
+from policyfs.policy.git_files import place_by_name, recall, remember
 from policyfs.policy.git_layout import Layout
 from policyfs.policy.levels import PROTECTED
 from policyfs.policy.policy import Policy, spellings
@@ -38,6 +38,11 @@ def denied_paths(
             return Place(parent, place.path, atlas.matcher.step(parent.state, name, folds))
         return place
 
+    # Asking the chain about every path would be most of each start.
+    chain = policy.chain
+    key = os.fsencode(f"readable {worktree} {chain.identity()}") if chain and chain.stable else b""
+    readable: set[str] = (key and recall(key)) or set()
+    known = len(readable)
     for path in map(os.fsdecode, names):
         above, _, name = path.rpartition("/")
         if (folder := folders.get(above)) is None:
@@ -49,7 +54,11 @@ def denied_paths(
         place = child(folder, name)
         if place.level >= PROTECTED:
             yield place.path
-        elif policy.chain and atlas.roots.contain(place.path):
+        elif chain and path not in readable and atlas.roots.contain(place.path):
             check_time()
-            if policy.chain.refusal("readFile", place.path, encoding="buffer"):
+            if chain.refusal("readFile", place.path, encoding="buffer"):
                 yield place.path
+            else:
+                readable.add(path)
+    if key and len(readable) > known:
+        remember(key, readable)

@@ -27,14 +27,16 @@ class LocalEvaluator:
         self._engine = regorus.Engine()
         self._lock = threading.Lock()
         try:
-            for file in self.files[1:] or self.files:
-                self._engine.add_policy(file, read_text(file))
+            sources = {file: read_text(file) for file in self.files[1:] or self.files}
+            for file, source in sources.items():
+                self._engine.add_policy(file, source)
             modules = json.loads(self._engine.get_ast_as_json())
             builtins = builtins_called(modules)
             self._unused = self._engine.clone()
             self.allows("{}")
         except RuntimeError as error:
             raise PolicyError(self.describe(error)) from None
+        self.identity = repr((rule, sources, os.stat(regorus.__file__).st_ctime_ns))
         self.as_seen = as_seen_by(modules)
         self.stable = not builtins & _CHANGING_BUILTINS
 

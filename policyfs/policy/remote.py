@@ -32,6 +32,7 @@ class RemoteEvaluator:
         if not parts.hostname:
             raise PolicyError("the url names no host")
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        self.identity = self.name
         self.files: list[str] = []
         self._secure = parts.scheme == "https"
         self._target = (

@@ -124,7 +124,7 @@ class Listings(Handlers):
                 if not readdir_reply(token, name, entry, base + offset + 1):
                     cursor.unsent = node
                     break
-                if node.attributes is None:
+                if entry.attr_timeout != WATCHED:
                     folder.kernel_listing = None  # a link, whose level can change unnoticed
                 node.lookups += 1
                 offset += 1
