@@ -190,3 +190,13 @@ def test_a_plain_user_commits_and_is_guarded(tmp_path, root):
     """
     done = as_plain_user(script, tmp_path)
     assert done.stdout == "content of b\nrefused\n", done.stderr
+
+
+def test_a_changed_chain_is_asked_again_about_the_history(root, mount):
+    sh("git init -q; echo text >notes; git add notes", root)
+    assert (mount(root, "--git", "safe", rego="allow := true") / ".git/HEAD").exists()
+    policy = root.parent / "policy1.rego"
+    policy.write_text(
+        policy.read_text().replace(":= true", 'if not endswith(input.path, "/notes")')
+    )
+    assert not (mount(root, "--git", "safe", "--rego", policy) / ".git").exists()
