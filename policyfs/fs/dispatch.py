@@ -19,7 +19,7 @@ from policyfs.fs.device import Device
 
 T = TypeVar("T")
 
-_SPIN_NS = 80_000
+_SPIN_NS = 200_000
 # If a yield takes this long, others need the core, and we stop spinning for a while.
 _CROWDED_GAP_NS, _CROWDED_NS = 200_000, 20_000_000
 _TURN_NS = 2_000_000
