@@ -1,6 +1,8 @@
 """The daemon's life: check everything, mount, serve, and unmount."""
 
 import contextlib
+import errno
+import logging
 import os
 import resource
 import signal
@@ -64,6 +66,7 @@ class Daemon:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         syscalls.obey_quotas()
         sys.setswitchinterval(0.0005)  # a busy thread must not hold up requests for long
+        logging.getLogger("pyfuse3").addFilter(_is_worth_logging)
         pyfuse3.trio = self._filesystem.dispatcher  # type: ignore[attr-defined]
         waiting.request.results = NOTHING_AWAITED
         try:
@@ -95,6 +98,11 @@ class Daemon:
         if self._entry and mounts.find_mount(self.mountpoint) == self._entry:
             with contextlib.suppress(OSError):
                 mounts.unmount(self.mountpoint, lazy=True)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """An answer fails with ENOENT when the mount has gone, and nobody waits for it."""
+    return record.args != (os.strerror(errno.ENOENT),)
 
 
 @contextlib.contextmanager

@@ -119,14 +119,17 @@ class View:
             raise FUSEError(errno.ENOENT)
         key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
         if (key == node.key and kind == node.kind) or node is self.root:
-            if (node.attributes or not node.last) and stamp_of(found) != node.stamp:
-                self.notifier.drop_attributes(node)
             return found
         if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
             self.drop(*node.names[0][:2])
             raise FUSEError(errno.ESTALE)
         self.table.rekey(node, key)
         return found
+
+    def expire_if_changed(self, node: Node, found: os.stat_result) -> None:
+        """For a change that sent no event. Not in getattr, whose answer the kernel would ignore."""
+        if node.stamp and (node.attributes or not node.last) and stamp_of(found) != node.stamp:
+            self.notifier.drop_attributes(node)
 
     def _still_names(self, name: Name, node: Node) -> bool:
         found = self.store.stat(name.place.path)

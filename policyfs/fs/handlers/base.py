@@ -174,7 +174,7 @@ class Handlers(pyfuse3.Operations):
         try:
             found = os.fstat(pinned.fd)
             if node.names:
-                view.confirm(node, found)
+                view.expire_if_changed(node, view.confirm(node, found))
             places = [gate.refined(place, found) for place in places]
             for place in places:
                 ask(self.as_spelt(place, caller) if self.followed else place)

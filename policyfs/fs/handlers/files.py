@@ -78,6 +78,7 @@ class Files(Names):
         fd = self.store.open(places[0].path, flags & _PASSED_FLAGS | HARMLESS)
         try:
             found = self.view.confirm(node, os.fstat(fd))
+            self.view.expire_if_changed(node, found)
             for place in places:
                 gate.opened(place, flags, found)
             if found.st_size > node.size and not again and not flags & os.O_TRUNC:
