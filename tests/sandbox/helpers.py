@@ -32,7 +32,10 @@ def running(script, *arguments, cwd):
 
 
 def descendants(pid):
-    children = [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    try:
+        children = [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    except (FileNotFoundError, ProcessLookupError):
+        return []  # a short-lived one, such as fusermount3
     return children + [each for child in children for each in descendants(child)]
 
 
