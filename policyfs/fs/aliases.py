@@ -17,11 +17,11 @@ from policyfs.fs.inotify import Inotify
 from policyfs.fs.store import Store
 from policyfs.policy.atlas import Atlas, Place
 from policyfs.policy.builtin import TRASH
+from policyfs.policy.disk import TICK_NS
 from policyfs.policy.levels import NORMAL
 from policyfs.policy.waiting import wait_for
 
 _UNWATCHED_LIFE_NS = 10**9
-_CLOCK_TICK_NS = 2 * 10**7  # file times lag the clock by up to a tick
 
 
 @contextlib.contextmanager
@@ -75,7 +75,7 @@ class Aliases:
         # more slowly the longer it takes.
         life = max(_UNWATCHED_LIFE_NS, 10 * (self._searched_until - self._searched_from))
         now = time.time_ns()
-        changed = self._searched_from - _CLOCK_TICK_NS <= found.st_ctime_ns <= now
+        changed = self._searched_from - TICK_NS <= found.st_ctime_ns <= now
         return changed or now > self._searched_until + life
 
     def _refresh(self, found: os.stat_result) -> None:

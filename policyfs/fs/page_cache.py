@@ -8,10 +8,9 @@ import time
 import pyfuse3
 
 from policyfs.fs.nodes import Node
+from policyfs.policy.disk import clock_tick
 
 _PRELOADED_BYTES = 128 * 1024
-# A second change within one tick of the file clock leaves the stamp as it was.
-_TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
 
 
 def renew(node: Node, fd: int, flags: int, found: os.stat_result, stamp: int) -> bool:
@@ -30,7 +29,7 @@ def renew(node: Node, fd: int, flags: int, found: os.stat_result, stamp: int) ->
 def _is_at_rest(fd: int, found: os.stat_result) -> bool:
     """Whether any later change to the content will change the file's stamp."""
     changed = found.st_ctime_ns
-    if time.time_ns() - changed < (_TICK_NS if changed % 10**7 else _COARSE_TICK_NS):
+    if time.time_ns() - changed < clock_tick(changed):  # a second change would share the stamp
         return False
     # Writes through a mapping stamp the file only now and then. A lease is refused while anyone
     # has the file open for writing.

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable
-from stat import S_IFDIR
+from stat import S_IFDIR, S_IFMT
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError
@@ -19,7 +19,6 @@ from policyfs.policy.atlas import Place
 from policyfs.policy.decision import Sight
 from policyfs.policy.levels import PROTECTED, READ_ONLY, Rule
 
-_KIND_BITS = 0o170000
 _TYPE_ONLY = Sight.TYPE_ONLY
 
 
@@ -117,7 +116,7 @@ class View:
             raise FUSEError(errno.ESTALE)
         if found is None:
             raise FUSEError(errno.ENOENT)
-        key, kind = self.table.key_of(found), found.st_mode & _KIND_BITS
+        key, kind = self.table.key_of(found), S_IFMT(found.st_mode)
         if (key == node.key and kind == node.kind) or node is self.root:
             return found
         if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
@@ -181,7 +180,7 @@ class View:
         judged: Place,
         sight: Sight,
     ) -> tuple[Node, EntryAttributes]:
-        kind = found.st_mode & _KIND_BITS
+        kind = S_IFMT(found.st_mode)
         key = None if sight is _TYPE_ONLY else self.table.key_of(found)
         node = folder.children.get(name)
         if node is None or node.key != key or node.kind != kind or not node.suits(judged):

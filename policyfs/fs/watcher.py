@@ -11,6 +11,7 @@ import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from stat import S_IFMT
 from typing import NamedTuple
 
 import trio
@@ -206,11 +207,7 @@ class Watcher:
         node = folder.children.get(name)
         key = view.table.key_of(found) if found else None
         if node is not None:
-            if (
-                found is None
-                or found.st_mode & 0o170000 != node.kind
-                or node.key not in (key, None)
-            ):
+            if found is None or S_IFMT(found.st_mode) != node.kind or node.key not in (key, None):
                 view.drop(folder, name)
             elif node.key is not None and stamp_of(found) != node.stamp:
                 view.notifier.drop_attributes(node)

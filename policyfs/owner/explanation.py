@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from policyfs.policy import exact, links
 from policyfs.policy.atlas import Place
-from policyfs.policy.decision import Decision, Denied, Verdict
+from policyfs.policy.decision import OPERATIONS, Decision, Denied, Verdict
 from policyfs.policy.gate import Gate
 from policyfs.policy.levels import NORMAL
 
-_OPERATIONS = "stat readdir readlink readFile writeFile appendFile mkdir rm rename copyFile symlink"
 _WITH_DESTINATION = ("rename", "copyFile", "symlink")
 _THROUGH_A_LINK = ("stat", "readdir", "readFile", "writeFile", "appendFile", "copyFile")
 
@@ -45,7 +44,7 @@ def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
 
     requests = [
         exact.Request(name, path, destination if name in _WITH_DESTINATION else None)
-        for name in _OPERATIONS.split()
+        for name in OPERATIONS
     ]
     if kind == "folder":
         removal = exact.Request("rm", path)

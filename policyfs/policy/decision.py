@@ -40,5 +40,6 @@ class Sight(Enum):
     TYPE_ONLY = "type only"
 
 
-CHANGES = frozenset({"writeFile", "appendFile", "mkdir", "rm", "rename", "copyFile", "symlink"})
-OPERATIONS = CHANGES | {"stat", "readdir", "readlink", "readFile"}
+_READS = ("stat", "readdir", "readlink", "readFile")
+CHANGES = ("writeFile", "appendFile", "mkdir", "rm", "rename", "copyFile", "symlink")
+OPERATIONS = _READS + CHANGES

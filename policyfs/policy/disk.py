@@ -6,6 +6,12 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 MAX_PATH_BYTES = 32_768
+TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
+
+
+def clock_tick(file_time_ns: int) -> int:
+    """How far a file time may lag the clock. A round one is from a filesystem with a long tick."""
+    return TICK_NS if file_time_ns % 10**7 else _COARSE_TICK_NS
 
 
 class Disk(Protocol):
@@ -24,8 +30,6 @@ class Disk(Protocol):
         """In a folder that folds: the name as listed, or None if it is some other alias."""
 
     def is_utf8(self, path: str) -> bool: ...
-
-    def read_start(self, path: str, size: int) -> bytes: ...
 
     def pinned(self, path: str) -> AbstractContextManager[int]:
         """An O_PATH descriptor."""

@@ -7,10 +7,8 @@ import struct
 import time
 from stat import S_ISDIR
 
-from policyfs.policy.disk import Disk
+from policyfs.policy.disk import Disk, clock_tick
 
-# File times lag the clock by up to a tick, which on some filesystems is long.
-_TICK_NS, _COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
 _WRITING_NS = 2 * 10**9
 _MAX_REMEMBERED = 100_000
 _MAX_PINNED = 64
@@ -57,7 +55,7 @@ class Repository:
         self._shown_objects = set[str]()
 
     def has_seen(self, changed_at: int) -> bool:
-        tick = _TICK_NS if changed_at % 10**7 else _COARSE_TICK_NS
+        tick = clock_tick(changed_at)
         return changed_at + tick < self.inspected_at
 
     def note_shown(self, path: str) -> None:
