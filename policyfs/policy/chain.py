@@ -1,16 +1,14 @@
-"""The Rego chain: its configuration, its input document, and how its evaluators combine."""
+"""The Rego chain: its input document, how its evaluators combine, and which answers are reused."""
 
 import json
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from json.encoder import encode_basestring
-from typing import Any, NamedTuple, Protocol
-from urllib.parse import unquote
+from typing import NamedTuple, Protocol
 
-from policyfs.policy.documents import Located, array, fields, parse_json, read_text, string
-from policyfs.policy.levels import PolicyError
-from policyfs.policy.rego import DEFAULT_RULE, LocalEvaluator
+from policyfs.policy.path_tests import PathTests
 from policyfs.policy.rego_alike import Question
+
+_MAX_ANSWERS = 4096
 
 
 class Evaluator(Protocol):
@@ -22,12 +20,16 @@ class Evaluator(Protocol):
     @property
     def as_seen(self) -> Callable[[Question], Hashable]: ...
     def allows(self, document: str) -> bool: ...
+    def noting(self, tests: PathTests) -> "Evaluator | None": ...
     def describe(self, error: Exception) -> str: ...
 
 
 class Refusal(NamedTuple):
     reason: str
     failed: bool  # the evaluator broke, rather than answered
+
+
+_UNASKED = Refusal("", failed=True)
 
 
 class Chain:
@@ -39,6 +41,10 @@ class Chain:
         self.stable = all(evaluator.stable for evaluator in evaluators)
         listed = _valid_text(json.dumps(dict(headers), ensure_ascii=False))
         self._ending = f',"mcp_headers":{listed}}}' if headers else "}"
+        self._tests = PathTests()
+        self._twins = [twin for each in evaluators if (twin := each.noting(self._tests))]
+        self._tests.usable = len(self._twins) == len(evaluators)
+        self._answers: dict[Hashable, Refusal | None] = {}
 
     def identity(self) -> str:
         return repr((self.needs_all, self._ending, [each.identity for each in self.evaluators]))
@@ -56,6 +62,53 @@ class Chain:
         encoding: str | None = None,
     ) -> Refusal | None:
         """Why the chain denies the operation, or None if it allows it."""
+        likeness = self._likeness(operation, path, destination, recursive, encoding)
+        refusal = self._answers.get(likeness, _UNASKED)
+        if refusal is not _UNASKED:
+            return refusal
+        document = self._document(operation, path, destination, recursive, encoding)
+        refusal = self._ask(document)
+        # The twins' run adds the tests on which this answer rests.
+        if likeness and self._twins_agree(document):
+            if len(self._answers) >= _MAX_ANSWERS:
+                self._answers.clear()
+            if likeness := self._likeness(operation, path, destination, recursive, encoding):
+                self._answers[likeness] = refusal
+        return refusal
+
+    def _likeness(
+        self,
+        operation: str,
+        path: str,
+        destination: str | None,
+        recursive: bool | None,
+        encoding: str | None,
+    ) -> Hashable:
+        """Equal for requests that no test noted so far tells apart. None: like no other."""
+        of_path = self._tests.outcomes(path)
+        of_destination = None if destination is None else self._tests.outcomes(destination)
+        if of_path is None or (of_destination is None and destination is not None):
+            return None
+        return operation, recursive, encoding, of_path, of_destination
+
+    def _twins_agree(self, document: str) -> bool:
+        """Where a twin fails, its notes are incomplete, even if another one allows."""
+        for evaluator, twin in zip(self.evaluators, self._twins, strict=True):
+            try:
+                if twin.allows(document) != evaluator.allows(document):
+                    return False
+            except RuntimeError:
+                return False
+        return True
+
+    def _document(
+        self,
+        operation: str,
+        path: str,
+        destination: str | None,
+        recursive: bool | None,
+        encoding: str | None,
+    ) -> str:
         document = f'{{"operation":"{operation}","path":{encode_basestring(path)}'
         if destination is not None:
             document += f',"destination":{encode_basestring(destination)}'
@@ -65,8 +118,9 @@ class Chain:
             document += f',"encoding":{encode_basestring(encoding)}'
         if not document.isascii():
             document = _valid_text(document)
-        document += self._ending
+        return document + self._ending
 
+    def _ask(self, document: str) -> Refusal | None:
         refusal = None
         for evaluator in self.evaluators:
             try:
@@ -85,50 +139,3 @@ class Chain:
 def _valid_text(text: str) -> str:
     """Bytes that are not UTF-8 become U+FFFD. A lone surrogate would crash regorus."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
-
-
-def is_inline(json_or_file: str) -> bool:
-    return json_or_file.lstrip().startswith("{")
-
-
-def load_chain(
-    json_or_file: str | None, rego_paths: Sequence[str], headers: Mapping[str, str]
-) -> Chain | None:
-    if json_or_file is None:
-        local = [LocalEvaluator(path, DEFAULT_RULE) for path in rego_paths]
-        return Chain(local, True, headers) if local else None
-    if rego_paths:
-        raise PolicyError("give --rego or --policies-json, not both")
-    inline = is_inline(json_or_file)
-    text = json_or_file if inline else read_text(json_or_file)
-    with Located("--policies-json" if inline else json_or_file):
-        document = parse_json(text)
-        if not isinstance(document, dict) or "filesystem" not in document:
-            raise PolicyError('has no "filesystem" entry')
-        fields(document, ("filesystem",), document)
-        with Located("filesystem"):
-            section = fields(document["filesystem"], ("policies",), ("mode",))
-            mode = string(section.get("mode", "all"), "mode").strip().lower()
-            if mode not in ("all", "any"):
-                raise PolicyError(f"unknown mode {mode!r:.40}; the modes are all, any")
-            entries = array(section["policies"], "policies")
-            if not entries:
-                raise PolicyError("the list of policies is empty")
-        evaluators = [_load_evaluator(entry, number) for number, entry in enumerate(entries, 1)]
-        return Chain(evaluators, mode == "all", headers)
-
-
-def _load_evaluator(entry: Any, number: int) -> Evaluator:
-    with Located(f"policy {number}"):
-        given = fields(entry, ("url",), ("rule", "policy_path"))
-        texts = {key: string(text, key).strip() for key, text in given.items() if text is not None}
-        scheme, _, rest = texts.get("url", "").partition("://")
-        if scheme.lower() == "file":
-            path = rest if os.path.exists(rest) else unquote(rest)
-            return LocalEvaluator(path, texts.get("rule", DEFAULT_RULE))
-        if scheme.lower() in ("http", "https"):
-            # Only a remote chain pays for importing http.client.
-            from policyfs.policy.remote import DEFAULT_POLICY_PATH, RemoteEvaluator
-
-            return RemoteEvaluator(texts["url"], texts.get("policy_path", DEFAULT_POLICY_PATH))
-        raise PolicyError("the url must start with file://, http:// or https://")

@@ -3,7 +3,7 @@
 import os
 
 from policyfs.policy import builtin, locations
-from policyfs.policy.chain import is_inline, load_chain
+from policyfs.policy.chain_config import is_inline, load_chain
 from policyfs.policy.documents import Located
 from policyfs.policy.level_file import load_level_file
 from policyfs.policy.levels import PolicyError

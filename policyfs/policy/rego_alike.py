@@ -5,29 +5,18 @@ Most policies only test `input.operation` against fixed names: to one that group
 every question distinct.
 """
 
-import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from policyfs.policy.rego_tree import dotted, find
+from policyfs.policy.rego_tree import find, input_fields, is_input, mentions, names
 
 Question = tuple[str, bool | None, str | None]  # operation, recursive, encoding
 
 
 def as_seen_by(modules: list[Any]) -> Callable[[Question], Hashable]:
     """Questions with equal results get the same answer on any one path."""
-    trees = [module["ast"] for module in modules]
-    fields = [each["field"][1] for each in find(trees, "RefDot") if _is_input(each["refr"])]
-    source = "\n".join(module["source"]["contents"] for module in modules)
-    fields += _fields_got(trees, source)
-    groups = _operation_tests(trees, source)
-    imported = [each["value"] for tree in trees for each in find(tree["imports"], "Var")]
-    if (
-        sum(each["value"] == "input" for each in find(trees, "Var")) != len(fields)
-        or fields.count("operation") != len(groups)
-        or "input" in imported
-        or any(find(trees, "with_mods"))
-    ):
+    fields, groups = input_fields(modules), _operation_tests(modules)
+    if fields is None or fields.count("operation") != len(groups):
         return lambda question: question
     return lambda question: (
         tuple(question[0] in group for group in groups),
@@ -36,23 +25,11 @@ def as_seen_by(modules: list[Any]) -> Callable[[Question], Hashable]:
     )
 
 
-def _fields_got(trees: list[Any], source: str) -> list[str]:
-    """Those in `object.get(input, "field", default)`, unless the policy redefines `object`."""
-    calls = [each for each in find(trees, "Call") if dotted(each["fcn"]).startswith("object.")]
-    if _mentions("object", source) != len(calls):
-        return []
-    arguments = [each["params"] for each in calls if dotted(each["fcn"]) == "object.get"]
-    return [name for each in arguments if _is_input(each[0]) for name in _names(each[1:2]) or ()]
-
-
-def _mentions(name: str, source: str) -> int:
-    return len(re.findall(rf"\b{name}\b", source))
-
-
-def _operation_tests(trees: list[Any], source: str) -> list[set[str]]:
+def _operation_tests(modules: list[Any]) -> list[set[str]]:
     """For each comparison of `input.operation` with fixed names, those names."""
+    trees = [module["ast"] for module in modules]
     groups = [
-        _names([test[other]])
+        names([test[other]])
         for test in find(trees, "BoolExpr")
         for side, other in (("lhs", "rhs"), ("rhs", "lhs"))
         if test["op"] in ("Eq", "Ne") and _is_operation(test[side])
@@ -67,7 +44,7 @@ def _operation_tests(trees: list[Any], source: str) -> list[set[str]]:
     for collection in collections:
         name = collection.get("Var", {}).get("value")
         # Any other mention of the name could define it again or shadow it.
-        if name in constants and _mentions(name, source) == variables.count(name) + 1:
+        if name in constants and mentions(name, modules) == variables.count(name) + 1:
             groups.append(_items(constants[name]))
         else:
             groups.append(_items(collection))
@@ -87,18 +64,9 @@ def _constants(trees: list[Any]) -> dict[str, Any]:
 
 def _items(collection: Any) -> set[str] | None:
     literal = collection.get("Set") or collection.get("Array")
-    return _names(literal["items"]) if literal else None
-
-
-def _names(terms: list[Any]) -> set[str] | None:
-    names = {term.get("String", {}).get("value", "") for term in terms}
-    return names if all(name.isidentifier() for name in names) else None
-
-
-def _is_input(term: Any) -> bool:
-    return bool(term.get("Var", {}).get("value") == "input")
+    return names(literal["items"]) if literal else None
 
 
 def _is_operation(term: Any) -> bool:
     access = term.get("RefDot")
-    return bool(access and _is_input(access["refr"]) and access["field"][1] == "operation")
+    return bool(access and is_input(access["refr"]) and access["field"][1] == "operation")

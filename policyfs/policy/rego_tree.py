@@ -14,8 +14,6 @@ _STUBBED_BUILTINS = {"http.send"}  # regorus lists it, but it is always undefine
 
 def builtins_called(modules: list[Any]) -> set[str]:
     """Refuses unknown functions now; regorus would fail only on the input that reaches one."""
-    runtime = regorus.Engine().eval_query("opa.runtime().builtins")
-    available = {"print", *runtime["result"][0]["expressions"][0]["value"]} - _STUBBED_BUILTINS
     defined = {
         f"{_package(module)}.{dotted(function['refr'])}"
         for module in modules
@@ -31,7 +29,7 @@ def builtins_called(modules: list[Any]) -> set[str]:
             if defined & {f"{_package(module)}.{name}", aliases.get(first, first) + dot + rest}:
                 continue
             where = f"{module['source']['file']}:{call['span']['line']}"
-            if name not in available:
+            if not is_builtin(name) or name in _STUBBED_BUILTINS:
                 raise PolicyError(
                     f"{where}: the function {name} is not available in local policies"
                 )
@@ -45,6 +43,27 @@ def builtins_called(modules: list[Any]) -> set[str]:
     return called
 
 
+def require_single_value(modules: list[Any], rule: str) -> None:
+    """A function, a set or an object in the rule's place could never be `true`."""
+    for module in modules:
+        for definition in find(module["ast"]["rules"], "Spec"):
+            ((kind, head),) = definition["head"].items()
+            name = f"{_package(module)}.{dotted(head['refr'])}"
+            if name.startswith(f"{rule}.") or (name == rule and kind != "Compr"):
+                where = f"{module['source']['file']}:{head['span']['line']}"
+                raise PolicyError(f"{where}: {rule} must be true or false")
+
+
+def is_builtin(name: str) -> bool:
+    return name in _builtins()
+
+
+@functools.cache
+def _builtins() -> set[str]:
+    runtime = regorus.Engine().eval_query("opa.runtime().builtins")
+    return {"print", *runtime["result"][0]["expressions"][0]["value"]}
+
+
 @functools.cache
 def _arguments_wanted(builtin: str) -> int | None:
     """regorus tells only in the error of a wrong call. One more is an output argument."""
@@ -56,6 +75,34 @@ def _arguments_wanted(builtin: str) -> int | None:
         if found := re.search(r"expects (\d+) argument", str(error)):
             return int(found[1])
     return None
+
+
+def input_fields(modules: list[Any]) -> list[str] | None:
+    """One for each use of `input`. None unless each plainly reads one field of the real input."""
+    trees = [module["ast"] for module in modules]
+    fields = [each["field"][1] for each in find(trees, "RefDot") if is_input(each["refr"])]
+    calls = [each for each in find(trees, "Call") if dotted(each["fcn"]).startswith("object.")]
+    if mentions("object", modules) == len(calls):  # or the policy redefines it
+        got = [each["params"] for each in calls if dotted(each["fcn"]) == "object.get"]
+        fields += [name for each in got if is_input(each[0]) for name in names(each[1:2]) or ()]
+    imported = [each["value"] for tree in trees for each in find(tree["imports"], "Var")]
+    uses = sum(each["value"] == "input" for each in find(trees, "Var"))
+    is_plain = uses == len(fields) and "input" not in imported and not any(find(trees, "with_mods"))
+    return fields if is_plain else None
+
+
+def is_input(term: Any) -> bool:
+    return bool(term.get("Var", {}).get("value") == "input")
+
+
+def mentions(name: str, modules: list[Any]) -> int:
+    return sum(len(re.findall(rf"\b{name}\b", each["source"]["contents"])) for each in modules)
+
+
+def names(terms: list[Any]) -> set[str] | None:
+    """None unless each term is a string that holds one word."""
+    found = {term.get("String", {}).get("value", "") for term in terms}
+    return found if all(name.isidentifier() for name in found) else None
 
 
 def _package(module: Any) -> str:

@@ -45,6 +45,9 @@ class RemoteEvaluator:
         self._idle: list[http.client.HTTPConnection] = []
         self._timed_out_at = 0.0
 
+    def noting(self, tests: object) -> None:
+        return None
+
     def as_seen(self, question: Question) -> Question:
         return question
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from policyfs.policy.chain import load_chain
+from policyfs.policy.chain_config import load_chain
 from policyfs.policy.decision import OPERATIONS
 from tests.policy.calls import POLICIES, append, content, names, outcome, session_policy
 from tests.policy.servers import chain, free_port, http, opa_server, verdict
