@@ -2,36 +2,50 @@
 
 pyfuse3 takes a lock and goes through trio's scheduler and epoll for each request, which costs more
 than most handlers. It reaches trio only through `pyfuse3.trio`, so this object takes that place.
-One worker polls the descriptor briefly and runs requests back to back. It yields to trio every
-2 ms, and parks there when nothing comes. Other workers wake only while a request waits.
+One worker runs requests back to back, and takes in the host's changes between them. It polls
+briefly, then naps, and parks in trio when nothing comes. Other workers wake only while a request
+waits.
 """
 
 import contextlib
 import os
 import select
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from time import monotonic_ns
 from typing import Any, TypeVar
 
 import trio
 
 from policyfs.fs.device import Device
+from policyfs.fs.watcher import Watcher
 
 T = TypeVar("T")
 
 _SPIN_NS = 200_000
-# If a yield takes this long, others need the core, and we stop spinning for a while.
-_CROWDED_GAP_NS, _CROWDED_NS = 200_000, 20_000_000
-_TURN_NS = 2_000_000
+# If a yield takes this long, others need the core. We stop spinning, for longer if it recurs.
+_CROWDED_GAP_NS, _SHORTEST_REST_NS, _LONGEST_REST_NS = 200_000, 20_000_000, 160_000_000
+# The watcher is heard at most once a round, which lets a burst of events merge.
+_ROUND_NS = 5_000_000
+_TURN_NS = 50_000_000  # how long trio may go without running, while no request waits
 _MAX_THREADS = 256
+_ONE_EVENT = select.EPOLLIN | select.EPOLLONESHOT
+
+
+class _Done:
+    """Awaited for nothing, at a fraction of a coroutine's cost."""
+
+    __await__ = staticmethod(().__iter__)
+
+
+_DONE: Any = _Done()
 
 
 class _NoLock:
-    async def __aenter__(self) -> None:
-        pass
+    def __aenter__(self) -> Any:
+        return _DONE
 
-    async def __aexit__(self, _type: object, _error: object, _traceback: object) -> None:
-        pass
+    def __aexit__(self, _type: object, _error: object, _traceback: object) -> Any:
+        return _DONE
 
 
 class Dispatcher:
@@ -40,56 +54,108 @@ class Dispatcher:
     current_task = staticmethod(trio.lowlevel.current_task)
     current_trio_token = staticmethod(trio.lowlevel.current_trio_token)
 
-    def __init__(self, device: Device, between_turns: Callable[[], None]) -> None:
+    def __init__(self, device: Device, watcher: Watcher) -> None:
         self._device = device
         self.lowlevel = self
         self.polled_at = 0  # just before the current request was read
-        self._between_turns = between_turns
-        self._poller = select.poll()
-        self._poll = self._poller.poll
-        self._turn_ends = 0
-        self._crowded_until = 0
+        self._watcher = watcher
+        self._sources = select.epoll()
+        self._poll = self._sources.poll
+        self._only_a_request: list[tuple[int, int]] = []
+        self._round_ends = self._turn_ends = self._crowded_until = 0
+        self._rest_ns = _SHORTEST_REST_NS
+        self._watcher_is_muted = False
+        self._waiting_requests = 0
         self._leader_parked = False
         self._followers = trio.lowlevel.ParkingLot()
         self._threads = trio.CapacityLimiter(_MAX_THREADS)
 
-    async def wait_readable(self, fd: int) -> None:
+    def wait_readable(self, fd: int) -> Any:
         if self._device.amendment:
             self._device.send_amended()
+        now = self.polled_at = monotonic_ns()
+        ready = now < self._round_ends and self._poll(0, 2)
+        if ready and (ready == self._only_a_request or self._has_request(ready)):
+            return _DONE
+        return self._wait(fd)
+
+    async def _wait(self, fd: int) -> None:
+        if not self._only_a_request:
+            self._adopt(fd)
+        while self._leader_parked:
+            await self._followers.park()
+        spin_ns = _SPIN_NS
+        while not self._finds_request(spin_ns):
+            self._start_round()
+            self.end_turn()
+            self._leader_parked = True
+            try:
+                await trio.lowlevel.wait_readable(self._sources)
+            finally:
+                self._leader_parked = False
+            self._turn_ends = monotonic_ns() + (_ROUND_NS if self._waiting_requests else _TURN_NS)
+            spin_ns = 0
+
+    def _adopt(self, fd: int) -> None:
+        # A killed caller takes its request back, and a blocking read would then stop all else.
+        os.set_blocking(fd, False)
+        self._device.adopt(fd)
+        self._sources.register(fd, select.EPOLLIN)
+        self._only_a_request = [(fd, select.EPOLLIN)]
+        if self._watcher.fd is not None:
+            self._sources.register(self._watcher.fd, _ONE_EVENT)
+
+    def _finds_request(self, spin_ns: int) -> bool:
+        """False when it is trio's turn."""
         now = monotonic_ns()
-        if now < self._turn_ends and not self._leader_parked:
-            poll, give_up = self._poll, now + _SPIN_NS
-            while self._crowded_until < now < give_up:
-                if poll(0):
-                    self.polled_at = now
-                    return
+        spin_ends = now + spin_ns
+        while now < self._turn_ends:
+            if now >= self._round_ends:
+                self._start_round()
+            spins = self._crowded_until < now < spin_ends
+            # A sleeper gets its core back at once when a request comes; one that yields does not.
+            nap = 0 if spins or self._waiting_requests else _ROUND_NS / 1e9
+            if ready := self._poll(nap, 2):
+                if ready == self._only_a_request or self._has_request(ready):
+                    self.polled_at = monotonic_ns()
+                    return True
+                now = monotonic_ns()
+            elif spins:
                 os.sched_yield()
                 before, now = now, monotonic_ns()
                 if now - before > _CROWDED_GAP_NS:
-                    self._crowded_until = now + _CROWDED_NS
-            # A sleeper gets its core back at once when a request comes; one that yields does not.
-            if poll(0 if self._threads.borrowed_tokens else 1):
-                self.polled_at = monotonic_ns()
-                return
-        await self._park(fd)
+                    self._stop_spinning(now)
+            else:
+                break
+        return False
 
-    async def _park(self, fd: int) -> None:
-        if not self.polled_at:
-            # A killed caller takes its request back, and a blocking read would then stop all else.
-            os.set_blocking(fd, False)
-            self._poller.register(fd, select.POLLIN)
-            self._device.adopt(fd)
-        while self._leader_parked:
-            await self._followers.park()
-        self._leader_parked = True
+    def _stop_spinning(self, now: int) -> None:
+        recurs = now - self._crowded_until < _SHORTEST_REST_NS
+        self._rest_ns = min(self._rest_ns * 2, _LONGEST_REST_NS) if recurs else _SHORTEST_REST_NS
+        self._crowded_until = now + self._rest_ns
+
+    def _has_request(self, ready: list[tuple[int, int]]) -> bool:
+        others = [fd for fd, _ in ready if fd != self._watcher.fd]
+        if len(others) < len(ready):
+            self._watcher_is_muted = True
+            self._watcher.catch_up()
+        return bool(others)
+
+    def _start_round(self) -> None:
+        self._watcher.tidy()
+        if self._watcher_is_muted and self._watcher.fd is not None:
+            self._watcher_is_muted = False
+            self._sources.modify(self._watcher.fd, _ONE_EVENT)
+        self._round_ends = min(monotonic_ns() + _ROUND_NS, self._turn_ends)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around a request that waits, so that trio runs often enough to bring it to its end."""
+        self._waiting_requests += 1
         try:
-            self._between_turns()
-            await trio.lowlevel.wait_readable(fd)
-            self._between_turns()
+            yield
         finally:
-            self._leader_parked = False
-        self.polled_at = monotonic_ns()
-        self._turn_ends = self.polled_at + _TURN_NS
+            self._waiting_requests -= 1
 
     async def in_thread(self, job: Callable[[], T]) -> T:
         """The only way for a request to wait: another worker takes over meanwhile."""
@@ -101,7 +167,7 @@ class Dispatcher:
         self.end_turn()
 
     def end_turn(self) -> None:
-        self._turn_ends = 0
+        self._round_ends = self._turn_ends = 0
 
     @contextlib.asynccontextmanager
     async def open_nursery(self) -> AsyncIterator["Dispatcher"]:

@@ -14,8 +14,6 @@ from collections.abc import Callable
 from stat import S_IFMT
 from typing import NamedTuple
 
-import trio
-
 from policyfs.fs import inotify
 from policyfs.fs.nodes import Folder, Node, stamp_of
 from policyfs.fs.store import is_folder
@@ -28,7 +26,6 @@ log = logging.getLogger("policyfs")
 
 MAX_NODES = 250_000
 MAX_MISSING_NAMES = 50_000
-_PAUSE = 0.01  # lets a burst of events merge
 _MOVE_GRACE, _MAX_MOVES = 0.1, 256
 _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
 
@@ -42,15 +39,10 @@ class _Move(NamedTuple):
 class Watcher:
     def __init__(self, view: View) -> None:
         self._view = view
+        self.fd = view.inotify.fd  # readable when there is something to catch up with
         self._marks_applied = view.atlas.edition
         self._trim_at = MAX_NODES
         self.moves: deque[_Move] = deque(maxlen=_MAX_MOVES)
-
-    async def run(self) -> None:
-        while (fd := self._view.inotify.fd) is not None:
-            await trio.lowlevel.wait_readable(fd)
-            self.catch_up()
-            await trio.sleep(_PAUSE)
 
     def catch_up(self) -> None:
         """Afterwards, nothing that we keep is older than this call."""

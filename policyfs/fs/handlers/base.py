@@ -63,7 +63,8 @@ def handler(
             if self.allowed:
                 self.record_allowed(args)
             return result
-        return await self.retry(jobs, method, args)
+        with self.dispatcher.waiting():
+            return await self.retry(jobs, method, args)
 
     return run  # type: ignore[return-value]
 
@@ -79,7 +80,7 @@ class Handlers(pyfuse3.Operations):
         self.audit = audit
         self.watcher = Watcher(view)
         self.moves = self.watcher.moves
-        self.dispatcher = Dispatcher(view.device, self.watcher.tidy)
+        self.dispatcher = Dispatcher(view.device, self.watcher)
         view.atlas.on_new_edition = self.dispatcher.end_turn
         self.allowed: list[Decision] = []
         if audit.wants_allowed:
