@@ -55,6 +55,7 @@ class SegmentIndex:
         self._tails: _Trie = {}
         self._middles: _Trie = {}
         self._unfiled: tuple[Segment, ...] = ()
+        self._always: tuple[Segment, ...] = ()
 
     def add(self, text: str, *, literal: bool = False, any_case: bool = False) -> Segment:
         identity = (text, not literal and ("*" in text or "?" in text), any_case)
@@ -68,6 +69,9 @@ class SegmentIndex:
         key = fold(segment.text)
         if not segment.is_glob:
             self._whole[key] = (*self._whole.get(key, ()), segment)
+            return
+        if segment.text == "*":
+            self._always += (segment,)
             return
         runs = _literal_runs(key)
         longest = max(runs, key=len)
@@ -93,16 +97,17 @@ class SegmentIndex:
             found += _along(self._heads, key)
         if key[-1:] in self._tails:
             found += _along(self._tails, key[::-1])
-        if self._middles:
-            for opening in self._middle_openings.finditer(key):
-                found += _along(self._middles, key[opening.start() :])
+        at = 0
+        while self._middles and (opening := self._middle_openings.search(key, at)):
+            found += _along(self._middles, key[opening.start() :])
+            at = opening.start() + 1
         if not found:
-            return ()
-        return tuple([segment for segment in found if segment.matches(name, folds)])
+            return self._always
+        return self._always + tuple([each for each in found if each.matches(name, folds)])
 
     @cached_property
     def _middle_openings(self) -> re.Pattern[str]:
-        return re.compile(f"(?={_openings(self._middles, 4)})")
+        return re.compile(_openings(self._middles, 4))
 
 
 def _along(trie: _Trie, text: str) -> tuple[Segment, ...]:
