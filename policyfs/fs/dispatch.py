@@ -25,10 +25,10 @@ _SPIN_NS = 200_000
 # If a yield takes this long, others need the core. We stop spinning, for longer if it recurs.
 _CROWDED_GAP_NS, _SHORTEST_REST_NS, _LONGEST_REST_NS = 200_000, 20_000_000, 160_000_000
 # The watcher is heard at most once a round, which lets a burst of events merge.
-_ROUND_NS = 5_000_000
+_ROUND_MS = 5
+_ROUND_NS = _ROUND_MS * 1_000_000
 _TURN_NS = 50_000_000  # how long trio may go without running, while no request waits
 _MAX_THREADS = 256
-_ONE_EVENT = select.EPOLLIN | select.EPOLLONESHOT
 
 
 class _Done:
@@ -59,12 +59,11 @@ class Dispatcher:
         self.lowlevel = self
         self.polled_at = 0  # just before the current request was read
         self._watcher = watcher
-        self._sources = select.epoll()
+        self._sources, self._sources_for_trio = select.poll(), select.epoll()
         self._poll = self._sources.poll
         self._only_a_request: list[tuple[int, int]] = []
         self._round_ends = self._turn_ends = self._crowded_until = 0
         self._rest_ns = _SHORTEST_REST_NS
-        self._watcher_is_muted = False
         self._waiting_requests = 0
         self._leader_parked = False
         self._followers = trio.lowlevel.ParkingLot()
@@ -74,7 +73,7 @@ class Dispatcher:
         if self._device.amendment:
             self._device.send_amended()
         now = self.polled_at = monotonic_ns()
-        ready = now < self._round_ends and self._poll(0, 2)
+        ready = now < self._round_ends and self._poll(0)
         if ready and (ready == self._only_a_request or self._has_request(ready)):
             return _DONE
         return self._wait(fd)
@@ -86,24 +85,31 @@ class Dispatcher:
             await self._followers.park()
         spin_ns = _SPIN_NS
         while not self._finds_request(spin_ns):
-            self._start_round()
-            self.end_turn()
-            self._leader_parked = True
-            try:
-                await trio.lowlevel.wait_readable(self._sources)
-            finally:
-                self._leader_parked = False
+            await self._park(fd)
             self._turn_ends = monotonic_ns() + (_ROUND_NS if self._waiting_requests else _TURN_NS)
             spin_ns = 0
+
+    async def _park(self, fd: int) -> None:
+        self._start_round()
+        self.end_turn()
+        # Registered only meanwhile, since epoll adds to the cost of sending each request.
+        sources = [fd] if self._watcher.fd is None else [fd, self._watcher.fd]
+        for source in sources:
+            self._sources_for_trio.register(source, select.EPOLLIN)
+        self._leader_parked = True
+        try:
+            await trio.lowlevel.wait_readable(self._sources_for_trio)
+        finally:
+            self._leader_parked = False
+            for source in sources:
+                self._sources_for_trio.unregister(source)
 
     def _adopt(self, fd: int) -> None:
         # A killed caller takes its request back, and a blocking read would then stop all else.
         os.set_blocking(fd, False)
         self._device.adopt(fd)
-        self._sources.register(fd, select.EPOLLIN)
-        self._only_a_request = [(fd, select.EPOLLIN)]
-        if self._watcher.fd is not None:
-            self._sources.register(self._watcher.fd, _ONE_EVENT)
+        self._sources.register(fd, select.POLLIN)
+        self._only_a_request = [(fd, select.POLLIN)]
 
     def _finds_request(self, spin_ns: int) -> bool:
         """False when it is trio's turn."""
@@ -114,8 +120,8 @@ class Dispatcher:
                 self._start_round()
             spins = self._crowded_until < now < spin_ends
             # A sleeper gets its core back at once when a request comes; one that yields does not.
-            nap = 0 if spins or self._waiting_requests else _ROUND_NS / 1e9
-            if ready := self._poll(nap, 2):
+            nap = 0 if spins or self._waiting_requests else _ROUND_MS
+            if ready := self._poll(nap):
                 if ready == self._only_a_request or self._has_request(ready):
                     self.polled_at = monotonic_ns()
                     return True
@@ -136,16 +142,15 @@ class Dispatcher:
 
     def _has_request(self, ready: list[tuple[int, int]]) -> bool:
         others = [fd for fd, _ in ready if fd != self._watcher.fd]
-        if len(others) < len(ready):
-            self._watcher_is_muted = True
+        if self._watcher.fd is not None and len(others) < len(ready):
+            self._sources.unregister(self._watcher.fd)
             self._watcher.catch_up()
         return bool(others)
 
     def _start_round(self) -> None:
         self._watcher.tidy()
-        if self._watcher_is_muted and self._watcher.fd is not None:
-            self._watcher_is_muted = False
-            self._sources.modify(self._watcher.fd, _ONE_EVENT)
+        if self._watcher.fd is not None:
+            self._sources.register(self._watcher.fd, select.POLLIN)
         self._round_ends = min(monotonic_ns() + _ROUND_NS, self._turn_ends)
 
     @contextlib.contextmanager
