@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from policyfs.bench.settings import Settings
 POLICYFS = (sys.executable, "-P", "-m", "policyfs")
 TIMEOUT = 600
 _AGE_SECONDS = 3
+_BLOCK_BYTES, _COPIES = 1 << 20, 3
 Word = str | Path
 Process = subprocess.Popen[bytes]
 T = TypeVar("T")
@@ -107,6 +108,20 @@ class Lab:
     def flush(self) -> None:
         """So that one contender's dirty pages are not written out in another's time."""
         self.run("sync", "--file-system", self.scratch)
+
+    def warm(self, files: Iterable[Path]) -> None:
+        """Caches the real files, and uses as much free memory as copies of them will take.
+
+        A virtual machine's host takes idle memory away, and whoever touches it next pays for that.
+        """
+        block, size = bytearray(_BLOCK_BYTES), 0
+        for path in files:
+            with path.open("rb", buffering=0) as file:
+                while count := file.readinto(block):
+                    size += count
+        with tempfile.TemporaryFile(dir=self.scratch, buffering=0) as filler:
+            for _ in range(_COPIES * size // _BLOCK_BYTES):
+                filler.write(block)
 
     def let_files_age(self) -> None:
         """Git and caches distrust a file that has only just changed; real trees are older."""

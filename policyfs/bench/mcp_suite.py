@@ -49,6 +49,7 @@ def measure(lab: Lab) -> list[Table]:
         if with_rg:
             target = policyfs_target(lab, "policyfs", ours.tree.root)
             with lab.step(_RG), mounted(lab, target) as mount:
+                lab.warm(ours.tree.paths())
                 for row, ms in _twice("grep_files", partial(ripgrep, lab, mount.view, ours.tree)):
                     stdio.add(row, _RG, ms)
         if "http" in chosen:
@@ -66,6 +67,7 @@ def _server(lab: Lab, name: str, command: tuple[str, ...]) -> Server:
 
 def _on_a_new_server(lab: Lab, server: Server, name: str) -> list[tuple[str, float]]:
     lab.flush()
+    lab.warm(server.tree.paths())
     started = time.perf_counter()
     with stdio_session(lab, *server.command) as session:
         # A real read, since a server may answer `initialize` before it is able to work.

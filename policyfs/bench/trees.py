@@ -27,6 +27,10 @@ class Tree(NamedTuple):
     files: list[str]
     with_needle: list[str]
 
+    def paths(self, root: Path | None = None) -> list[Path]:
+        """Of its files, or of those in a copy of it."""
+        return [(root or self.root) / name for name in self.files]
+
 
 def write_sources(root: Path, count: int, median_bytes: int = 2500, flat: bool = False) -> Tree:
     """Folders vary in depth and in how much they hold; most files are small, a few are large."""

@@ -50,6 +50,11 @@ def _search(site: Site) -> float:
     return ripgrep(site.lab, site.view, site.project.sources)
 
 
+def _search_first(site: Site) -> float:
+    site.lab.warm(site.project.sources.paths(site.root))
+    return _search(site)
+
+
 def _find(site: Site) -> float:
     pruned = ("(", "-path", "./.git", "-o", "-path", f"./{EXTRAS}", ")", "-prune")
     ms, output = site.run("find", ".", *pruned, "-o", "-type", "f", "-printf", "%P\\n")
@@ -91,6 +96,7 @@ def _build(site: Site) -> float:
 
 def _read(site: Site) -> float:
     """The first read on this mount. A second would come from the page cache."""
+    site.lab.warm([site.root / LARGE_FILE])
     ms = site.run("dd", f"if={LARGE_FILE}", "of=/dev/null", "bs=1M").ms
     site.run("cmp", site.project.sources.root / LARGE_FILE, LARGE_FILE)
     return ms
@@ -98,6 +104,7 @@ def _read(site: Site) -> float:
 
 def _write(site: Site, block: int, total: int) -> float:
     original = site.project.sources.root / LARGE_FILE
+    site.lab.warm([original])
     ms = site.run(
         "dd", f"if={original}", f"of={_OUTPUT}", f"bs={block}", f"count={total // block}"
     ).ms
@@ -117,7 +124,7 @@ def _write_small_blocks(site: Site) -> float:
 
 # They run in this order on one mount, which is new for the first.
 WORKLOADS = {
-    "rg-first": Workload(_search, ("rg",)),
+    "rg-first": Workload(_search_first, ("rg",)),
     "rg-again": Workload(_search, ("rg",), warm_ups=1),
     "find": Workload(_find, ("find",), warm_ups=1),
     "git-status": Workload(_git_status, ("git",), warm_ups=2),  # the first may rewrite the index
