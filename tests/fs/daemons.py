@@ -84,6 +84,11 @@ def memory_kib(pid):
     return int(_status(pid, "VmRSS"))
 
 
+def times_scheduled(pid):
+    kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+    return _status(pid, "State"), [_status(pid, kind) for kind in kinds]
+
+
 def descriptors(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
 

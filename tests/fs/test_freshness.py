@@ -197,6 +197,15 @@ def test_listings_and_stat_follow_the_host(sides, change):
     eventually(lambda: outcome(snapshot, view) == snapshot(host), within=3)
 
 
+def test_stat_follows_the_host_while_requests_never_pause(sides):
+    host, view = sides
+    write_tree(host, {"f": "", "busy": ""})
+    with repeating(*[(view / "busy").read_bytes] * 4):
+        for size in range(20):
+            os.truncate(host / "f", size)
+            eventually(lambda size=size: (view / "f").stat().st_size == size, within=3)
+
+
 def test_a_listing_shows_the_hosts_names_at_once(sides):
     host, view = sides
     for number in range(100):

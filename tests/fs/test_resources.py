@@ -1,12 +1,13 @@
-"""Descriptors, watches and memory stay bounded."""
+"""Descriptors, watches, memory and wake-ups stay bounded."""
 
 import contextlib
 import os
+import time
 
 import pytest
 
 from tests.fs.calls import outcome
-from tests.fs.daemons import descriptors, memory_kib, serving, watches
+from tests.fs.daemons import descriptors, memory_kib, serving, times_scheduled, watches
 from tests.support import daemon_pid, eventually, sh, write_tree
 
 
@@ -16,6 +17,20 @@ def test_five_thousand_files_are_listed_and_read_within_1024_descriptors(root, t
         before = descriptors(daemon.pid)
         assert sh("ulimit -n 1024; ls -l | grep -c ^-; cat * | wc -c", view) == "5000\n5000\n"
         eventually(lambda: descriptors(daemon.pid) == before)
+
+
+def test_a_daemon_sleeps_undisturbed_once_both_sides_are_quiet(mount, root):
+    view = mount(root)
+    pid = daemon_pid(view)
+    write_tree(view, {f"ours/{number}": "x" for number in range(50)})
+    write_tree(root, {f"ours/{number}": "the host's" for number in range(50)})
+
+    def sleeps_through():
+        before = times_scheduled(pid)
+        time.sleep(0.5)
+        return before[0] == "S" and times_scheduled(pid) == before
+
+    eventually(sleeps_through)
 
 
 def test_a_daemon_out_of_descriptors_says_so_and_recovers(root, tmp_path):
