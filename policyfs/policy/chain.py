@@ -92,14 +92,13 @@ class Chain:
         return operation, recursive, encoding, of_path, of_destination
 
     def _twins_agree(self, document: str) -> bool:
-        """Where a twin fails, its notes are incomplete, even if another one allows."""
+        """False too where a policy fails, even if another allows: its notes are then incomplete."""
         for evaluator, twin in zip(self.evaluators, self._twins, strict=True):
-            try:
-                if twin.allows(document) != evaluator.allows(document):
-                    return False
-            except RuntimeError:
+            if (answer := _answer(evaluator, document)) is None:
                 return False
-        return True
+            if _answer(twin, document) is not answer:
+                self._tests.usable = False
+        return self._tests.usable
 
     def _document(
         self,
@@ -134,6 +133,13 @@ class Chain:
             if self.needs_all:
                 break
         return refusal
+
+
+def _answer(evaluator: Evaluator, document: str) -> bool | None:
+    try:
+        return evaluator.allows(document)
+    except RuntimeError:
+        return None
 
 
 def _valid_text(text: str) -> str:

@@ -12,17 +12,15 @@ from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.path_tests import PathTests
 from policyfs.policy.rego_alike import as_seen_by
-from policyfs.policy.rego_flow import Site, path_flow
+from policyfs.policy.rego_flow import path_flow
 from policyfs.policy.rego_tree import builtins_called, require_single_value
+from policyfs.policy.rego_twin import twin_engine
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # an error would otherwise take 0.1 s to describe
 
 DEFAULT_RULE = "data.mcp.filesystem.allow"
 
 _CHANGING_BUILTINS = {"time.now_ns", "rand.intn", "uuid.rfc4122"}
-_NOTING_MODULE = """package policyfs_noting
-noted(kind, operand) := operand if policyfs_note(kind, operand)
-"""
 
 
 class LocalEvaluator:
@@ -39,13 +37,14 @@ class LocalEvaluator:
             self._modules = modules = json.loads(self._engine.get_ast_as_json())
             builtins = builtins_called(modules)
             self._unused = self._engine.clone()
-            require_single_value(modules, rule)
-            self.allows("{}")
+            if not self.allows("{}"):
+                require_single_value(modules, rule)
         except RuntimeError as error:
             raise PolicyError(self.describe(error)) from None
         self.identity = repr((rule, sources, os.stat(regorus.__file__).st_ctime_ns))
         self.as_seen = as_seen_by(modules)
         self.stable = not builtins & _CHANGING_BUILTINS
+        self._prints = "print" in builtins
 
     def allows(self, document: str) -> bool:
         with self._lock:
@@ -60,18 +59,11 @@ class LocalEvaluator:
 
     def noting(self, tests: PathTests) -> "LocalEvaluator | None":
         """A twin that notes each test of a path. None if tests are not all that the policy sees."""
-        flow = path_flow(self._modules) if self.stable else None
-        if flow is None:
+        flow = path_flow(self._modules) if self.stable and not self._prints else None
+        engine = twin_engine(self._modules, flow.sites, tests.note) if flow else None
+        if flow is None or engine is None:
             return None
-        twin, engine = copy.copy(self), regorus.Engine()
-        engine.add_extension("policyfs_note", 2, tests.note)
-        try:
-            engine.add_policy("noting.rego", _NOTING_MODULE)
-            for source in (module["source"] for module in self._modules):
-                sites = [site for site in flow.sites if site.file == source["file"]]
-                engine.add_policy(source["file"], _with_notes(source["contents"], sites))
-        except RuntimeError:
-            return None
+        twin = copy.copy(self)
         twin._engine, twin._unused = engine, engine.clone()
         tests.lowers |= flow.lowers
         return twin
@@ -86,14 +78,6 @@ class LocalEvaluator:
         return (
             f"{where[1] if where else self.name}: {' '.join((what[1] if what else text).split())}"
         )
-
-
-def _with_notes(source: str, sites: list[Site]) -> str:
-    text = bytearray(source.encode())
-    insertions = [(site.start, f'data.policyfs_noting.noted("{site.kind}", ') for site in sites]
-    for at, insertion in sorted(insertions + [(site.end, ")") for site in sites], reverse=True):
-        text[at:at] = insertion.encode()
-    return text.decode()
 
 
 def _rego_files(folder: str) -> list[str]:

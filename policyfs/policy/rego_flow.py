@@ -18,7 +18,15 @@ _TESTS = {
 }
 _BUILTINS = (*_TESTS, "lower", "object.get")
 _QUOTED = ("String", "RawString")  # their spans leave the quotes out
-_OPERANDS = (*_QUOTED, "Var", "RefDot", "RefBrack", "Call", "Set", "Array", "Object")
+_OPERANDS = (
+    *_QUOTED,
+    "Var",
+    "RefDot",
+    "RefBrack",
+    "Call",
+    "Set",
+    "Array",
+)  # not Object: its span is wrong
 
 
 class Site(NamedTuple):
@@ -59,7 +67,7 @@ def path_flow(modules: list[Any]) -> Flow | None:
 class _Tracker:
     def __init__(self, modules: list[Any]) -> None:
         self._modules = modules
-        self._file, self._sites, self._lowers = "", list[Site](), False
+        self._file, self._sites, self._lowers = "", set[Site](), False
         self.holders: set[str] = set()
         self.functions: dict[str, list[Any]] = {}  # by last name, the parameters of each definition
         for head in find([module["ast"]["rules"] for module in modules], "Func"):
@@ -68,11 +76,11 @@ class _Tracker:
     def follow(self) -> Flow:
         known = None
         while known != self.holders:
-            known, self._sites = set(self.holders), []
+            known, self._sites = set(self.holders), set()
             for module in self._modules:
                 self._file = module["source"]["file"]
                 self._without_path(module["ast"]["rules"])
-        return Flow(self._sites, self._lowers)
+        return Flow(list(self._sites), self._lowers)
 
     def _without_path(self, tree: Any) -> None:
         if self._is_path(tree):
@@ -104,7 +112,7 @@ class _Tracker:
                     self._without_path(collection)
             case {"Func": head}:
                 names = [each["Var"]["value"] for each in head["args"] if "Var" in each]
-                if any(names.count(name) > 1 for name in self.holders):
+                if any(names.count(name) > 1 for name in self.holders.intersection(names)):
                     raise _Escapes  # f(x, x) compares its arguments
                 patterns = [each for each in head["args"] if "Var" not in each]
                 self._without_path([head["refr"], head["assign"], patterns])
@@ -115,7 +123,7 @@ class _Tracker:
 
     def _call(self, function: Any, arguments: list[Any]) -> bool:
         name, count = dotted(function), len(arguments)
-        if name == "object.get" and is_input(arguments[0]):
+        if name == "object.get" and count >= 3 and is_input(arguments[0]):
             self._without_path(arguments[3:])
             gets_path = self._is_path(arguments[2]) | (dotted(arguments[1]) in _PATH_FIELDS)
             if gets_path and count > 3:
@@ -160,9 +168,7 @@ class _Tracker:
         if shape not in _OPERANDS:
             raise _Escapes
         quote, span = shape in _QUOTED, node["span"]
-        site = Site(kind, self._file, span["start"] - quote, span["end"] + quote)
-        if site not in self._sites:
-            self._sites.append(site)
+        self._sites.add(Site(kind, self._file, span["start"] - quote, span["end"] + quote))
 
 
 def _has_plain_delimiters(term: Any) -> bool:

@@ -45,13 +45,17 @@ def builtins_called(modules: list[Any]) -> set[str]:
 
 def require_single_value(modules: list[Any], rule: str) -> None:
     """A function, a set or an object in the rule's place could never be `true`."""
+    places = []
     for module in modules:
         for definition in find(module["ast"]["rules"], "Spec"):
             ((kind, head),) = definition["head"].items()
             name = f"{_package(module)}.{dotted(head['refr'])}"
-            if name.startswith(f"{rule}.") or (name == rule and kind != "Compr"):
-                where = f"{module['source']['file']}:{head['span']['line']}"
-                raise PolicyError(f"{where}: {rule} must be true or false")
+            if name == rule and kind == "Compr":
+                return
+            if f"{name}.".startswith(f"{rule}."):
+                places.append(f"{module['source']['file']}:{head['span']['line']}")
+    if places:
+        raise PolicyError(f"{places[0]}: {rule} must be true or false")
 
 
 def is_builtin(name: str) -> bool:

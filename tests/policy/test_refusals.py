@@ -154,7 +154,7 @@ def test_a_bad_level_file_is_refused(refusal, text, cause):
         (HEAD + "allow(path) if path", "given:2: data.mcp.filesystem.allow must be true or false"),
         (HEAD + "allow contains input.path if input.path", "must be true or false"),
         (HEAD + "allow[input.path] if input.path", "must be true or false"),
-        (HEAD + "allow.reads if input.path", "must be true or false"),
+        (HEAD + "allow.reads if input.path", "no rule data.mcp.filesystem.allow"),
     ],
     ids=lambda value: value[-24:],
 )

@@ -28,7 +28,11 @@ ONLY_TESTING = [
     'allow if input.path == "/a/f"',
     'allow if ("/a/f") != input.path',
     'allow if input.path in {"/a/f", 1}',
-    'allow if input.path in {"key": "/a/f"}',
+    'allow if input.path in {"/a/f", ["/a/g"]}',
+    'closed := {0: "/a/f", false: "/b/f", "x": "/a/g"}\nallow if not input.path in closed',
+    'closed := input.path in["/a/f"] if input.operation\nallow if closed != true',
+    'allow if"/a/f"==input.path',
+    "allow if regex.match(`(?i).*a.*f`, input.path)",
     'allow if { some each in ["/a/", "/b/"]; startswith(input.path, each) }',
     'ok := ["/a/", "/b/"]\nallow if startswith(input.path, ok[_])',
     'allow if every each in ["/a/", "/b/"] { not startswith(input.path, each) }',
@@ -49,6 +53,7 @@ ONLY_TESTING = [
 ]
 SEEING_MORE = [
     "allow if count(input.path) == 4",
+    'allow if not input.path in "/a/f"',
     'allow if input.path > "/b"',
     'allow if input.path = "/a/f"',
     'allow if input["path"] == "/a/f"',
@@ -83,7 +88,11 @@ SEEING_MORE = [
     'allow if contains(json.marshal(input), "/a/")',
     "allow if regex.match(`^/[[:upper:]]/`, input.path)",
     "allow if regex.match(`(a+)+/f$`, input.path)",
-    "allow if regex.match(`/.*a.*f`, input.path)",
+    'allow if input.path in {"a": "/a/f", "b": "/b/f"}',
+    'allow if { not data.policyfs_noting; startswith(input.path, "/a/") }',
+    'allow if { not data[concat("_", ["policyfs", "noting"])]; startswith(input.path, "/a/") }',
+    "object.get() := 1\nallow if { object.get() == 1; count(input.path) == 4 }",
+    'allow if { print("asked"); startswith(input.path, "/a/") }',
     'allow if glob.match("/[ab]/f", ["/"], input.path)',
     'allow if glob.match("/a/f", ["a"], input.path)',
 ]
@@ -190,6 +199,24 @@ def test_every_evaluator_counts(tmp_path, mode, combine, second):
 def test_a_policy_that_reads_the_clock_is_always_asked(tmp_path, runs):
     policy = write_rego(tmp_path / "p.rego", "allow if time.now_ns() > 0")
     assert not reuses_answers(load_chain(None, [str(policy)], {}), runs)
+
+
+@pytest.mark.parametrize("pattern", ["/.*" + r"(\w|\d|.)" * 6 + "x", "1+1?1?1?1?x", "1*1*1*x"])
+def test_a_name_on_which_python_would_backtrack_goes_to_the_engine(tmp_path, runs, pattern):
+    policy = write_rego(tmp_path / "p.rego", f"allow if not regex.match(`{pattern}`, input.path)")
+    chain = load_chain(None, [str(policy)], {})
+    assert chain.refusal("stat", "/a") is None
+    runs.clear()
+    assert chain.refusal("stat", "/b") is None
+    assert not runs
+    assert chain.refusal("stat", "/" + "1" * 255) is None
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("other", ["allow(x) if x == 1", "allow[x] if x := input.absent"])
+def test_a_namesake_of_the_rule_does_not_stop_a_policy_that_can_allow(tmp_path, other):
+    policy = write_rego(tmp_path / "p.rego", f"{ONLY_TESTING[0]}\n{other}")
+    agrees_in_any_order(lambda: load_chain(None, [str(policy)], HEADERS), bare_engine(policy))
 
 
 REGEX_PIECES = r"a B / . \. \w \d \s \- ^ $ | ( (?: ) ? * + [a-c] [^/] [\w.-] [A-Z0-9] (?i) [ ] - &"
