@@ -190,8 +190,7 @@ def test_a_closed_pipe_ends_it_quietly(root):
 
 def test_a_long_walk_shows_progress_only_on_a_terminal(root, tmp_path):
     write_tree(root, {f"f{n}": "" for n in range(300)})
-    slow = write_rego(
-        tmp_path / "slow.rego", "allow if count([n | some n in numbers.range(1, 15000)])"
-    )
+    for_each_path = "allow if count([n | some n in numbers.range(count(input.path), 15000)])"
+    slow = write_rego(tmp_path / "slow.rego", for_each_path)
     assert " of 300 files judged" in on_terminal("check", "--rego", slow, root)
     assert policyfs("check", "--rego", slow, root).stderr == ""
