@@ -87,6 +87,7 @@ class Daemon:
 
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._filesystem.watcher.run)
                 nursery.start_soon(stop_after, signals.__anext__)
                 nursery.start_soon(stop_after, until)
                 await pyfuse3.main(2, _MAX_WAITING_REQUESTS)

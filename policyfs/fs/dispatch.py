@@ -2,9 +2,9 @@
 
 pyfuse3 takes a lock and goes through trio's scheduler and epoll for each request, which costs more
 than most handlers. It reaches trio only through `pyfuse3.trio`, so this object takes that place.
-One worker runs requests back to back, and takes in the host's changes between them. It polls
-briefly, then naps, and parks in trio when nothing comes. Other workers wake only while a request
-waits.
+One worker runs requests back to back for a turn, during which it also polls for the watcher. It
+spins briefly, then naps, and parks in trio when nothing comes. Other workers wake only while a
+request waits.
 """
 
 import contextlib
@@ -24,10 +24,10 @@ T = TypeVar("T")
 _SPIN_NS = 200_000
 # If a yield takes this long, others need the core. We stop spinning, for longer if it recurs.
 _CROWDED_GAP_NS, _SHORTEST_REST_NS, _LONGEST_REST_NS = 200_000, 20_000_000, 160_000_000
-# The watcher is heard at most once a round, which lets a burst of events merge.
-_ROUND_MS = 5
-_ROUND_NS = _ROUND_MS * 1_000_000
-_TURN_NS = 50_000_000  # how long trio may go without running, while no request waits
+_NAP_MS = 5
+_ROUND_NS = 2_000_000  # between two calls of the watcher's chores
+# How long trio goes without running. A request that waits needs it to run several times.
+_TURN_NS, _SHORT_TURN_NS = 20_000_000, 1_000_000
 _MAX_THREADS = 256
 
 
@@ -59,12 +59,12 @@ class Dispatcher:
         self.lowlevel = self
         self.polled_at = 0  # just before the current request was read
         self._watcher = watcher
-        self._sources, self._sources_for_trio = select.poll(), select.epoll()
+        self._sources = select.poll()
         self._poll = self._sources.poll
         self._only_a_request: list[tuple[int, int]] = []
         self._round_ends = self._turn_ends = self._crowded_until = 0
         self._rest_ns = _SHORTEST_REST_NS
-        self._waiting_requests = 0
+        self._waiting = 0  # requests
         self._leader_parked = False
         self._followers = trio.lowlevel.ParkingLot()
         self._threads = trio.CapacityLimiter(_MAX_THREADS)
@@ -86,23 +86,17 @@ class Dispatcher:
         spin_ns = _SPIN_NS
         while not self._finds_request(spin_ns):
             await self._park(fd)
-            self._turn_ends = monotonic_ns() + (_ROUND_NS if self._waiting_requests else _TURN_NS)
+            self._turn_ends = monotonic_ns() + (_SHORT_TURN_NS if self._waiting else _TURN_NS)
             spin_ns = 0
 
     async def _park(self, fd: int) -> None:
-        self._start_round()
+        self._watcher.tidy()
         self.end_turn()
-        # Registered only meanwhile, since epoll adds to the cost of sending each request.
-        sources = [fd] if self._watcher.fd is None else [fd, self._watcher.fd]
-        for source in sources:
-            self._sources_for_trio.register(source, select.EPOLLIN)
         self._leader_parked = True
         try:
-            await trio.lowlevel.wait_readable(self._sources_for_trio)
+            await trio.lowlevel.wait_readable(fd)
         finally:
             self._leader_parked = False
-            for source in sources:
-                self._sources_for_trio.unregister(source)
 
     def _adopt(self, fd: int) -> None:
         # A killed caller takes its request back, and a blocking read would then stop all else.
@@ -120,7 +114,7 @@ class Dispatcher:
                 self._start_round()
             spins = self._crowded_until < now < spin_ends
             # A sleeper gets its core back at once when a request comes; one that yields does not.
-            nap = 0 if spins or self._waiting_requests else _ROUND_MS
+            nap = 0 if spins or self._waiting else _NAP_MS
             if ready := self._poll(nap):
                 if ready == self._only_a_request or self._has_request(ready):
                     self.polled_at = monotonic_ns()
@@ -144,23 +138,23 @@ class Dispatcher:
         others = [fd for fd, _ in ready if fd != self._watcher.fd]
         if self._watcher.fd is not None and len(others) < len(ready):
             self._sources.unregister(self._watcher.fd)
-            self._watcher.catch_up()
+            self._watcher.hear()
         return bool(others)
 
     def _start_round(self) -> None:
         self._watcher.tidy()
-        if self._watcher.fd is not None:
+        if self._watcher.fd is not None and self._watcher.listens:
             self._sources.register(self._watcher.fd, select.POLLIN)
         self._round_ends = min(monotonic_ns() + _ROUND_NS, self._turn_ends)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         """Around a request that waits, so that trio runs often enough to bring it to its end."""
-        self._waiting_requests += 1
+        self._waiting += 1
         try:
             yield
         finally:
-            self._waiting_requests -= 1
+            self._waiting -= 1
 
     async def in_thread(self, job: Callable[[], T]) -> T:
         """The only way for a request to wait: another worker takes over meanwhile."""

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from stat import S_IFMT
 from typing import NamedTuple
 
+import trio
+
 from policyfs.fs import inotify
 from policyfs.fs.nodes import Folder, Node, stamp_of
 from policyfs.fs.store import is_folder
@@ -26,6 +28,7 @@ log = logging.getLogger("policyfs")
 
 MAX_NODES = 250_000
 MAX_MISSING_NAMES = 50_000
+_PAUSE = 0.01  # lets a burst of events merge, and requests through
 _MOVE_GRACE, _MAX_MOVES = 0.1, 256
 _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
 
@@ -42,7 +45,24 @@ class Watcher:
         self.fd = view.inotify.fd  # readable when there is something to catch up with
         self._marks_applied = view.atlas.edition
         self._trim_at = MAX_NODES
+        self._paused_until = 0.0
         self.moves: deque[_Move] = deque(maxlen=_MAX_MOVES)
+
+    async def run(self) -> None:
+        while self.fd is not None:
+            await trio.lowlevel.wait_readable(self.fd)
+            self.hear()
+            await trio.sleep(_PAUSE)
+
+    @property
+    def listens(self) -> bool:
+        return time.monotonic() >= self._paused_until
+
+    def hear(self) -> None:
+        """When `fd` has become readable."""
+        if self.listens:
+            self.catch_up()
+            self._paused_until = time.monotonic() + _PAUSE
 
     def catch_up(self) -> None:
         """Afterwards, nothing that we keep is older than this call."""

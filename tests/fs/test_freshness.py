@@ -2,6 +2,8 @@
 
 import mmap
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -204,6 +206,20 @@ def test_stat_follows_the_host_while_requests_never_pause(sides):
         for size in range(20):
             os.truncate(host / "f", size)
             eventually(lambda size=size: (view / "f").stat().st_size == size, within=3)
+
+
+def test_a_host_that_never_pauses_does_not_starve_requests(sides):
+    """Each batch of events takes the daemon long. One request between two would never finish."""
+    host, view = sides
+    write_tree(host, {str(number): "" for number in range(5000)})
+    assert len(os.listdir(view)) == 5000
+    touching = "import os\nwhile True:\n for name in os.listdir(): os.utime(name)"
+    with subprocess.Popen([sys.executable, "-c", touching], cwd=host) as toucher:
+        try:
+            reads = sh("for _ in $(seq 3000); do : <0; echo; done | wc -l", view)
+        finally:
+            toucher.kill()
+    assert reads == "3000\n"
 
 
 def test_a_listing_shows_the_hosts_names_at_once(sides):
