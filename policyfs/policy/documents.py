@@ -1,5 +1,6 @@
 """Reads the owner's policy files, with errors that name the file and the cause."""
 
+import io
 import json
 import re
 from collections import Counter
@@ -24,7 +25,8 @@ def read_text(path: str) -> str:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise PolicyError(f"{path}: is larger than 1 MiB")
-        text = content.decode("utf-8-sig")
+        # Any line ending becomes LF: a Rego comment would run past a lone CR, over the next rule.
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except OSError as error:
         raise PolicyError(f"{path}: {error.strerror}") from None
     except ValueError as error:

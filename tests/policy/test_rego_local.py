@@ -21,6 +21,15 @@ def test_a_prefix_policy_simply_works(mount, root):
     assert (found.st_mode, found.st_mtime_ns) == ((root / "srv").stat().st_mode, 0)
 
 
+@pytest.mark.parametrize(("usual", "after_comment"), [("\r\n", "\r\n"), ("\r", "\r"), ("\n", "\r")])
+def test_a_comment_ends_at_any_line_ending(mount, root, tmp_path, usual, after_comment):
+    text = f"package mcp.filesystem{usual}default allow := true{usual}# closed{after_comment}"
+    text += f'allow := false if endswith(input.path, "/closed"){usual}'
+    (tmp_path / "saved.rego").write_bytes(text.encode())
+    view = mount(write_tree(root, {"open": "x", "closed": "x"}), "--rego", tmp_path / "saved.rego")
+    assert (content(view / "open"), content(view / "closed")) == ("x", "EACCES")
+
+
 @pytest.mark.parametrize("listed_first", [False, True])
 def test_a_denied_stat_shows_only_what_is_needed(mount, root, listed_first):
     write_tree(root, {"readable": "text", "useless": "text"})
