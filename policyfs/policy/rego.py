@@ -1,10 +1,12 @@
 """A local evaluator: Rego files run by regorus."""
 
+import contextlib
 import copy
 import json
 import os
 import re
 import threading
+from itertools import pairwise
 
 import regorus
 
@@ -33,6 +35,7 @@ class LocalEvaluator:
         try:
             sources = {file: read_text(file) for file in self.files[1:] or self.files}
             for file, source in sources.items():
+                _refuse_swallowed_rules(file, source)
                 self._engine.add_policy(file, source)
             self._modules = modules = json.loads(self._engine.get_ast_as_json())
             builtins = builtins_called(modules)
@@ -78,6 +81,21 @@ class LocalEvaluator:
         return (
             f"{where[1] if where else self.name}: {' '.join((what[1] if what else text).split())}"
         )
+
+
+def _refuse_swallowed_rules(file: str, source: str) -> None:
+    """An editor may break a line at U+2028 and the like, but a comment runs on past it."""
+    as_shown, fault = [], None
+    for number, line in enumerate(source.split("\n"), 1):
+        code, sign, comment = line.partition("#")
+        as_shown.append(code + sign + "\n".join(comment.splitlines()))
+        for before, after in pairwise(comment.splitlines(keepends=True)):
+            if after.partition("#")[0].strip():
+                fault = fault or f"{file}:{number}: U+{ord(before[-1]):04X} does not end a comment"
+    if fault:
+        with contextlib.suppress(RuntimeError):  # what follows is prose, not Rego
+            regorus.Engine().add_policy(file, "\n".join(as_shown))
+            raise PolicyError(f"{fault}; replace it with a plain line break")
 
 
 def _rego_files(folder: str) -> list[str]:

@@ -7,7 +7,7 @@ contain. Only the few globs found that way are tried.
 import fnmatch
 import re
 import unicodedata
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from policyfs.policy.names import fold
@@ -24,23 +24,26 @@ class Segment:
     def matches(self, name: str, folds: bool) -> bool:
         """For a name under which the index has filed this segment."""
         if not self.is_glob:
-            return folds or self.any_case or name == self.text
-        if (folds or self.any_case) and self._folded.match(_composed(name)):
+            return folds or self.any_case or _composed(name) == _composed(self.text)
+        if (folds or self.any_case) and self._folded.match(_composed(fold(name))):
             return True
-        return self._exact.match(name) is not None
+        return bool(self._exact.match(name) or self._any_accents.match(_composed(name)))
 
     @cached_property
     def _exact(self) -> re.Pattern[str]:
         return re.compile(fnmatch.translate(self.text))
 
     @cached_property
-    def _folded(self) -> re.Pattern[str]:
+    def _any_accents(self) -> re.Pattern[str]:
         return re.compile(fnmatch.translate(_composed(self.text)))
 
+    @cached_property
+    def _folded(self) -> re.Pattern[str]:
+        return re.compile(fnmatch.translate(_composed(fold(self.text))))
 
-def _composed(name: str) -> str:
-    """Folded, with an accented letter as the one character that `?` stands for."""
-    return unicodedata.normalize("NFC", fold(name))
+
+# An accented letter as one character, the one that `?` stands for. A Mac often saves it as two.
+_composed = partial(unicodedata.normalize, "NFC")
 
 
 # Splits a folded glob into its runs of literal ASCII, which folding a name cannot disturb.

@@ -151,6 +151,10 @@ def test_a_bad_level_file_is_refused(refusal, text, cause):
         (HEAD + "allow if { input.path; http.send({}) }", "http.send"),
         (HEAD + "allow if { input.path; startswith(input.path) }", "startswith"),
         (HEAD + "allow if { input.path; misspelt }", "misspelt"),
+        *(
+            (HEAD + f"allow := true # a{end}deny := true", f"given:2: U+{ord(end):04X} does not")
+            for end in "\v\f\x85\u2028\u2029"
+        ),
         (HEAD + "allow(path) if path", "given:2: data.mcp.filesystem.allow must be true or false"),
         (HEAD + "allow contains input.path if input.path", "must be true or false"),
         (HEAD + "allow[input.path] if input.path", "must be true or false"),

@@ -30,6 +30,13 @@ def test_a_comment_ends_at_any_line_ending(mount, root, tmp_path, usual, after_c
     assert (content(view / "open"), content(view / "closed")) == ("x", "EACCES")
 
 
+@pytest.mark.parametrize("after", [" \f# more", "from a web page"])
+def test_a_line_separator_that_hides_no_rule_is_accepted(mount, root, after):
+    rego = f'allow if not contains(input.path, "\u2028") # pasted\u2028{after}\n'
+    view = mount(write_tree(root, {"ab": "x", "a\u2028b": "x"}), rego=rego)
+    assert (content(view / "ab"), content(view / "a\u2028b")) == ("x", "EACCES")
+
+
 @pytest.mark.parametrize("listed_first", [False, True])
 def test_a_denied_stat_shows_only_what_is_needed(mount, root, listed_first):
     write_tree(root, {"readable": "text", "useless": "text"})
