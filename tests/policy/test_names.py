@@ -1,6 +1,5 @@
 """Odd names, and letter case."""
 
-import json
 import os
 from unicodedata import normalize
 
@@ -30,16 +29,14 @@ UNUSUAL = [
 
 @pytest.mark.parametrize("in_rules", ["NFC", "NFD"])
 @pytest.mark.parametrize("on_disk", ["NFC", "NFD"])
-def test_a_rule_matches_accents_however_they_are_composed(mount, root, tmp_path, in_rules, on_disk):
+def test_a_rule_matches_accents_however_they_are_composed(mount, root, in_rules, on_disk):
     shown = ["Résumés", "resumes", "café-é.txt"]
     hidden = ["résumés", "café-a.txt", "x-été-y", "señor", "비밀"]
-    rules = [{"pattern": each} for each in ("résumés", "*été*", "se?or", "비*")]
-    rules.append({"pattern": "café-*", "except": ["café-é.txt"]})
-    document = {"version": 1, "rules": [rule | {"level": "hidden"} for rule in rules]}
-    text = normalize(in_rules, json.dumps(document, ensure_ascii=False))
-    write_tree(tmp_path, {"levels.json": text})
+    patterns = ("résumés", "*été*", "se?or", "비*", "café-*")
+    rules = [{"pattern": normalize(in_rules, each), "level": "hidden"} for each in patterns]
+    rules[-1]["except"] = [normalize(in_rules, "café-é.txt")]
     write_tree(root, {normalize(on_disk, name): "x" for name in shown + hidden})
-    view = mount(root, "-c", tmp_path / "levels.json")
+    view = mount(root, levels=rules)
     assert names(view) == sorted(normalize(on_disk, name) for name in shown)
     assert {content(view / normalize(on_disk, name)) for name in hidden} == {"ENOENT"}
 
