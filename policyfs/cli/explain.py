@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     report = {
         "path": found.path,
         "type": found.kind,
-        "roots": gate.atlas.roots.paths,
+        "roots": gate.classifier.roots.paths,
         "level": place.level.label if place else None,
         "rule": str(place.rule) if place and place.level else None,
         "inherited_from": found.inherited_from if place else None,

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     options = Options(roots=(os.path.expanduser(arguments.root),), git="hidden")
     guarded = assemble(options, tell)
-    root = guarded.gate.atlas.roots.paths[0]
+    root = guarded.gate.classifier.roots.paths[0]
     file = os.path.abspath(arguments.output or os.path.join(root, _DEFAULT_NAME))
     with progress() as report_progress:
         found = survey(guarded, report_progress)

@@ -5,7 +5,7 @@ from typing import Any
 
 from policyfs.cli.terminal import printable
 from policyfs.client import Mount, MountError
-from policyfs.fs import mounts
+from policyfs.linux import mounts
 
 EXAMPLES = """\
   policyfs status

@@ -1,7 +1,7 @@
 import argparse
 
 from policyfs.cli.terminal import tell
-from policyfs.fs import mounts
+from policyfs.linux import mounts
 from policyfs.policy.levels import PolicyError
 
 EXAMPLES = """\

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from policyfs.fs.aliases import Aliases
-from policyfs.fs.mounts import list_mounts
-from policyfs.fs.store import Store
-from policyfs.policy.atlas import Atlas, Place
+from policyfs.fs.disk.hard_links import HardLinks
+from policyfs.fs.disk.store import Store
+from policyfs.git.repositories import Repositories
+from policyfs.linux.mounts import list_mounts
+from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.gate import Gate
-from policyfs.policy.git import Repositories
 from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, PolicyError, Rule
 from policyfs.policy.locations import private_mounts_folder
 from policyfs.policy.options import Options
@@ -47,7 +47,7 @@ def assemble(
     policy = Policy(options, mountpoint)
     roots = policy.roots
     store = Store(roots)
-    atlas = Atlas(policy, store)
+    classifier = Classifier(policy, store)
 
     # Two daemons that each serve the other's mountpoint would wait for one another.
     mounts = [each.mountpoint for each in list_mounts()]
@@ -57,24 +57,24 @@ def assemble(
     if options.insecure_open:
         off_limits |= dict.fromkeys(("/proc", "/sys", "/dev"), "a folder of the kernel's")
     for path, what in off_limits.items():
-        atlas.mark(path, Rule(HIDDEN, "policyfs", what))
+        classifier.mark(path, Rule(HIDDEN, "policyfs", what))
 
     # Whoever could edit these would run code outside every mount at the next start.
     package = os.path.dirname(os.path.dirname(__file__))
     site_folders = [path for path in sys.path if path.endswith("-packages")]
     for path in map(os.path.realpath, (package, sys.prefix, sys.base_prefix, *site_folders)):
         if roots.contain(path) and not options.insecure_open:
-            atlas.mark(path, Rule(READ_ONLY, "policyfs", "its own installation"))
+            classifier.mark(path, Rule(READ_ONLY, "policyfs", "its own installation"))
 
     for root in roots.paths:
-        place = atlas.locate(root)
+        place = classifier.locate(root)
         if place.level >= PROTECTED:
             raise PolicyError(f"the root {root} is itself {place.level.label} ({place.rule})")
     if policy.git != "visible":
-        atlas.repositories = Repositories(policy, atlas, tell)
-        atlas.repositories.judge_roots()
-    strictest_name: StrictestName = Aliases(atlas, store, off_limits).strictest_name
+        classifier.repositories = repositories = Repositories(policy, classifier, tell)
+        repositories.judge_roots()
+    strictest_name: StrictestName = HardLinks(classifier, store, off_limits).strictest_name
     if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
         strictest_name = _with_owners_roots(strictest_name, options, mountpoint)
-    gate = Gate(policy, atlas, strictest_name)
+    gate = Gate(policy, classifier, strictest_name)
     return Guarded(gate, store, frozenset(off_limits))

@@ -14,11 +14,11 @@ import pyfuse3
 import trio
 
 from policyfs.audit import AuditLog
-from policyfs.fs import mounts, syscalls
 from policyfs.fs.assemble import assemble
 from policyfs.fs.handlers.base import NOTHING_AWAITED
 from policyfs.fs.handlers.filesystem import Filesystem
-from policyfs.fs.view import View
+from policyfs.fs.tree.view import View
+from policyfs.linux import mounts, syscalls
 from policyfs.policy import waiting
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.options import Options
@@ -42,7 +42,7 @@ class Daemon:
         self.on_live()
 
     def mount(self) -> None:
-        source = quote(os.fsencode(self._view.atlas.roots.paths[0]))[:200]
+        source = quote(os.fsencode(self._view.classifier.roots.paths[0]))[:200]
         options = {f"fsname={source}", "subtype=policyfs", "nosuid", "nodev"}
         if self._options.allow_other:
             options |= {"allow_other", "default_permissions"}

@@ -14,8 +14,8 @@ from stat import S_ISDIR
 
 import trio
 
-from policyfs.fs import mounts
 from policyfs.fs.daemon import Daemon
+from policyfs.linux import mounts
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import private_mounts_folder
 from policyfs.policy.options import Options

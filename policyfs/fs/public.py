@@ -5,8 +5,8 @@ import logging
 import os
 from collections.abc import Callable
 
-from policyfs.fs import mounts
 from policyfs.fs.daemon import Daemon
+from policyfs.linux import mounts
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import state_folder
 from policyfs.policy.options import Options

@@ -14,12 +14,12 @@ from pyfuse3 import RequestContext
 
 from policyfs import __version__
 from policyfs.audit import AuditLog
-from policyfs.fs.nodes import Node
-from policyfs.fs.trash import Trash
-from policyfs.fs.view import View
-from policyfs.fs.watcher import Watcher
+from policyfs.fs.disk.trash import Trash
+from policyfs.fs.tree.nodes import Node
+from policyfs.fs.tree.view import View
+from policyfs.fs.tree.watcher import Watcher
 from policyfs.policy import exact
-from policyfs.policy.atlas import Place
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied, Verdict
 from policyfs.policy.levels import HIDDEN, Level
 
@@ -130,7 +130,7 @@ class Questions:
             return exact.Walk(shortcut=self._view.nearest_folder)
 
         def entering(folder: Place) -> None:
-            inside = self._view.atlas.roots.contain(folder.path)
+            inside = self._view.classifier.roots.contain(folder.path)
             if inside and (found := self._gate.existing(folder)[1]):
                 in_group = found.st_gid in {caller.gid, *pyfuse3.get_sup_groups(caller.pid)}
                 bit = 0o100 if found.st_uid == caller.uid else 0o010 if in_group else 0o001

@@ -6,7 +6,7 @@ from stat import S_IFDIR, S_IFLNK, S_IFMT
 from typing import NamedTuple
 
 from policyfs.policy import exact, links
-from policyfs.policy.atlas import Place
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import OPERATIONS, Decision, Denied, Verdict
 from policyfs.policy.gate import Gate
 from policyfs.policy.levels import NORMAL
@@ -35,10 +35,10 @@ def kind_name(mode: int) -> str:
 
 def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
     """Both paths are absolute."""
-    place = links.follow(gate.atlas, None, path, last=False).place
-    inside = gate.atlas.roots.contain(place.path)
-    found = gate.atlas.disk.stat(place.path) if inside else None
-    place = gate.refined(place, found)
+    place = links.follow(gate.classifier, None, path, last=False).place
+    inside = gate.classifier.roots.contain(place.path)
+    found = gate.classifier.disk.stat(place.path) if inside else None
+    place = gate.effective(place, found)
     kind = kind_name(found.st_mode) if found else None
     destination = destination or _new_name_near(gate, place)
 
@@ -64,7 +64,7 @@ def explain(gate: Gate, path: str, destination: str | None) -> Explanation:
 def _new_name_near(gate: Gate, place: Place) -> str:
     """In the nearest folder that can take it, so that a denial is about `place` itself."""
     folder = place
-    while folder.parent and gate.atlas.roots.contain(folder.parent.path):
+    while folder.parent and gate.classifier.roots.contain(folder.parent.path):
         folder = folder.parent
         if folder.level is NORMAL:
             break
@@ -87,7 +87,7 @@ def _refusal(gate: Gate, request: exact.Request) -> Decision | None:
     except Denied as denied:
         if request.operation == "stat":
             with contextlib.suppress(Denied):
-                gate.see(*gate.existing(exact.resolve(gate, "stat", request.path)))
+                gate.stat(*gate.existing(exact.resolve(gate, "stat", request.path)))
                 return denied.decision._replace(verdict=Verdict.REDACT)
         return denied.decision
     except OSError as error:

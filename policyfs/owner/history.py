@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable
 
+from policyfs.git.repositories import denied_history
 from policyfs.owner.survey import Survey
 from policyfs.policy.gate import Gate
-from policyfs.policy.git import denied_history
 from policyfs.policy.levels import PolicyError
 
 
@@ -17,7 +17,7 @@ def secrets_in_history(
     held = {}
     for worktree in sorted(os.path.dirname(path) for path in paths if path.endswith("/.git")):
         try:
-            if denied := denied_history(gate.policy, gate.atlas, worktree):
+            if denied := denied_history(gate.policy, gate.classifier, worktree):
                 held[worktree] = denied
         except PolicyError as error:
             tell(str(error))

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from policyfs.fs import inotify, syscalls
-from policyfs.fs.store import Descriptor
+from policyfs.fs.disk import inotify
+from policyfs.fs.disk.store import Descriptor
+from policyfs.linux import syscalls
 from policyfs.owner import fixes
 
 _POLICYFS = (sys.executable, "-P", "-m", "policyfs")

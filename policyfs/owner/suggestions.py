@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from policyfs.fs.assemble import Guarded
 from policyfs.owner.survey import Entry, Survey
-from policyfs.policy.builtin import DOT_ENV
-from policyfs.policy.level_file import VERSION
 from policyfs.policy.levels import HIDDEN, NORMAL, READ_ONLY, Level
 from policyfs.policy.roots import is_within
+from policyfs.policy.rules.builtin import DOT_ENV
+from policyfs.policy.rules.level_file import VERSION
 
 _RUNS_CODE = {
     "CI runs it": (

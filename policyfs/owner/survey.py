@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from policyfs.fs.assemble import Guarded
 from policyfs.owner.refusals import Refusals, refusals, refusals_of_files
-from policyfs.policy.atlas import Place
+from policyfs.policy.classifier import Place
 from policyfs.policy.levels import PROTECTED, Level, PolicyError, Rule
-from policyfs.policy.matcher import State
 from policyfs.policy.roots import is_within
+from policyfs.policy.rules.matcher import State
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ def survey(guarded: Guarded, progress: Callable[[str], None] = lambda _: None) -
 class _Walk:
     def __init__(self, guarded: Guarded, progress: Callable[[str], None]) -> None:
         self._gate, self._store, self._off_limits = guarded
-        self._atlas = self._gate.atlas
+        self._classifier = self._gate.classifier
         self._chain = self._gate.policy.chain
         self._progress = progress
         self._found = Survey()
@@ -71,7 +71,7 @@ class _Walk:
         self._plain_files: list[Entry] = []  # the bulk of the chain's work, left for all cores
 
     def run(self) -> Survey:
-        found, paths = self._found, self._atlas.roots.paths
+        found, paths = self._found, self._classifier.roots.paths
         if self._chain and (refusal := self._chain.refusal("stat", paths[0])) and refusal.failed:
             raise PolicyError(f"the Rego chain cannot decide: {refusal.reason}")
         for path in paths:
@@ -85,7 +85,7 @@ class _Walk:
             if above := entry.parent:
                 above.files += entry.files if entry.is_folder else 1
                 above.mixed = above.mixed or entry.mixed or entry.stands_out
-        matched = set[Rule]().union(*map(self._atlas.matcher.rules_ending_at, self._states))
+        matched = set[Rule]().union(*map(self._classifier.matcher.rules_ending_at, self._states))
         rules = (each.rule for each in self._gate.policy.rules)
         found.unmatched = [rule for rule in rules if rule not in matched]
         return found
@@ -101,7 +101,7 @@ class _Walk:
         self._progress(f"{count:,} files and folders so far")
 
     def _root(self, path: str) -> Entry:
-        root = self._add(self._atlas.locate(path), S_IFDIR, 1, None)
+        root = self._add(self._classifier.locate(path), S_IFDIR, 1, None)
         above = root.place.parent
         while above:  # a pattern without a separator can match above the root
             self._states.add(above.state)
@@ -115,8 +115,8 @@ class _Walk:
             return []
         folder.children = []
         for name, found in self._listed(self._store.entries, folder.place):
-            named = self._atlas.child(folder.place, name)
-            place = self._gate.refined(named, found)
+            named = self._classifier.child(folder.place, name)
+            place = self._gate.effective(named, found)
             entry = self._add(place, S_IFMT(found.st_mode), found.st_nlink, folder)
             entry.is_alias = place is not named
             folder.children.append(entry)
@@ -147,7 +147,7 @@ class _Walk:
         while pending:
             folder = pending.pop()
             for name, is_folder in self._listed(self._store.kinds, folder):
-                place = self._atlas.child(folder, name)
+                place = self._classifier.child(folder, name)
                 self._count(place, is_folder)
                 if is_folder:
                     pending.append(place)

@@ -5,13 +5,13 @@ from stat import S_ISLNK, S_ISREG
 from typing import NoReturn
 
 from policyfs.policy import links
-from policyfs.policy.atlas import Atlas, Place
-from policyfs.policy.chain import Refusal
+from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, Verdict
 from policyfs.policy.levels import HIDDEN, NORMAL, Level
 from policyfs.policy.names import fold, is_deceptive, is_windows_alias
 from policyfs.policy.policy import Policy
-from policyfs.policy.rego_alike import Question
+from policyfs.policy.rego.chain import Refusal
+from policyfs.policy.rego.rego_alike import Question
 
 STAT: Question = ("stat", None, None)
 READ: Question = ("readFile", None, "buffer")
@@ -21,11 +21,11 @@ _REMEMBERED += [(operation, None, None) for operation in ("readdir", "writeFile"
 
 
 class Checks:
-    def __init__(self, policy: Policy, atlas: Atlas) -> None:
+    def __init__(self, policy: Policy, classifier: Classifier) -> None:
         self.policy = policy
-        self.atlas = atlas
+        self.classifier = classifier
         self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
-        self._disk = atlas.disk
+        self._disk = classifier.disk
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
         self._remembers = policy.chain is None or policy.chain.stable
@@ -134,16 +134,16 @@ class Checks:
     def _check_not_fixed(self, operation: str, place: Place) -> None:
         folds = place.parent and place.parent.folds
         if place.path in self._fixed or (folds and fold(place.path) in map(fold, self._fixed)):
-            if self.atlas.roots.any_within(place.path):
+            if self.classifier.roots.any_within(place.path):
                 self._deny(operation, place, "root", "a root cannot be moved or deleted")
             self._deny(operation, place, "level", "it is on the way to a file of policyfs's own")
 
     def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
-        if not self.atlas.roots.contain(end.path):
+        if not self.classifier.roots.contain(end.path):
             self._deny(operation, place, "outside", "it leads outside the roots")
 
     def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
-        route = links.follow(self.atlas, link.parent, text)
+        route = links.follow(self.classifier, link.parent, text)
         if route.place.level > NORMAL:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
         # With `config -> x`, the owner's next config/secret.yml would land in the open x.
@@ -160,17 +160,17 @@ class Checks:
 
     def _leads_round(self, link: Place, end: Place, to_file: bool = False) -> bool:
         """A rule such as docs/**/*.md does not forbid links to files: it names no place for one."""
-        repositories = self.atlas.repositories
+        repositories = self.classifier.repositories
         return (
             bool(repositories and repositories.refuses_symlink(link.path))
-            or self.atlas.has_marks_below(link)
+            or self.classifier.has_marks_below(link)
             or link.state.restricts_more_below(end.state, at_any_depth=not to_file)
         )
 
     def _check_links_passed(self, route: links.Route) -> None:
         """Following a link reveals where it leads."""
         for link in route.links:
-            if self.atlas.roots.contain(link.path):
+            if self.classifier.roots.contain(link.path):
                 self._check_chain("readlink", link)
 
     def _check_moved_link(
@@ -180,7 +180,7 @@ class Checks:
             self._check_link_target(operation, target, text)
 
     def has_rules_below(self, place: Place, compared_to: Place) -> bool:
-        marked = self.atlas.has_marks_below(place)
+        marked = self.classifier.has_marks_below(place)
         return marked or place.state.restricts_more_below(compared_to.state)
 
     def _has_use(self, place: Place) -> bool:

@@ -32,7 +32,7 @@ class Denied(Exception):
         self.decision = decision
 
 
-class Sight(Enum):
+class StatDetail(Enum):
     """How much of a file's attributes may be shown."""
 
     FULL = "full"

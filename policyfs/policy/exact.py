@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from policyfs.policy import links
-from policyfs.policy.atlas import Place
+from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
 
 _ON_THE_LINK_ITSELF = ("rm", "rename", "symlink", "readlink")
@@ -33,7 +33,7 @@ _FROM_THE_TOP = Walk()
 def resolve(gate: Gate, operation: str, path: str, walk: Walk = _FROM_THE_TOP) -> Place:
     """What the operation would act on, at the strictest level of all its names."""
     last = operation not in _ON_THE_LINK_ITSELF
-    route = links.follow(gate.atlas, *walk.shortcut(path), last, walk.entering)
+    route = links.follow(gate.classifier, *walk.shortcut(path), last, walk.entering)
     gate.arrive(operation, route)
     return gate.existing(route.place)[0]
 
@@ -51,7 +51,7 @@ def require(gate: Gate, request: Request, walk: Walk = _FROM_THE_TOP) -> tuple[P
             gate.list(place)
         case "readlink":
             gate.reach(place)
-            gate.read_link(place, gate.atlas.disk.link_text(place.path) or place.name)
+            gate.read_link(place, gate.classifier.disk.link_text(place.path) or place.name)
         case "readFile":
             gate.read_as(place, request.encoding)
         case "writeFile":

@@ -10,61 +10,63 @@ from collections.abc import Callable, Iterator
 from stat import S_ISDIR, S_ISLNK
 
 from policyfs.policy import links
-from policyfs.policy.atlas import Atlas, Place
 from policyfs.policy.checks import READ, STAT, Checks
-from policyfs.policy.decision import Decision, Denied, Sight, Verdict
+from policyfs.policy.classifier import Classifier, Place
+from policyfs.policy.decision import Decision, Denied, StatDetail, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
 from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY
 from policyfs.policy.policy import Policy
 from policyfs.policy.waiting import for_each, wait_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-_FULL = Sight.FULL
+_FULL = StatDetail.FULL
 
 
 class Gate(Checks):
     def __init__(
         self,
         policy: Policy,
-        atlas: Atlas,
+        classifier: Classifier,
         strictest_name: Callable[[os.stat_result], Place | None],
     ) -> None:
-        super().__init__(policy, atlas)
+        super().__init__(policy, classifier)
         self.strictest_name = strictest_name
         self._stat_bit, self._read_bit = self._bits[STAT], self._bits[READ]
 
     # Looking
 
-    def refined(self, place: Place, found: os.stat_result | None) -> Place:
+    def effective(self, place: Place, found: os.stat_result | None) -> Place:
         """The place at the strictest level of its file's other names and of where it leads."""
         if found is None or place.level is HIDDEN:
             return place
         if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
-            place = place.at_least(links.follow(self.atlas, place.parent, text).place, "leads to")
+            place = place.at_least(
+                links.follow(self.classifier, place.parent, text).place, "leads to"
+            )
         if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
             place = place.at_least(self.strictest_name(found), "same file as")
         return place
 
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
-        """The refined place and its file. What the name alone closes is not touched."""
+        """The effective place and its file. What the name alone closes is not touched."""
         found = None if place.level >= PROTECTED else self._disk.stat(place.path)
-        return self.judged(place, found), found
+        return self.current_effective(place, found), found
 
-    def judged(self, place: Place, found: os.stat_result | None) -> Place:
-        return self.refined(self._current(place, os.O_RDONLY, found), found)
+    def current_effective(self, place: Place, found: os.stat_result | None) -> Place:
+        return self.effective(self._current(place, os.O_RDONLY, found), found)
 
     def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
         """The place judged anew, if the host may have put a secret in its git folder."""
-        repositories = self.atlas.repositories
+        repositories = self.classifier.repositories
         if found and repositories and repositories.may_have_changed(place.path, flags, found):
-            return self.atlas.locate(place.path)
+            return self.classifier.locate(place.path)
         return place
 
-    def see(self, place: Place, found: os.stat_result | None) -> Sight:
-        """lookup and getattr, for a refined place."""
+    def stat(self, place: Place, found: os.stat_result | None) -> StatDetail:
+        """lookup and getattr, for a effective place."""
         if place.level >= PROTECTED:
             self.reach(place)
-            return Sight.TYPE_ONLY
+            return StatDetail.TYPE_ONLY
         refusal = None if place.granted & self._stat_bit else self._refusal("stat", place)
         if refusal is None:
             if self.allowed is not None:
@@ -72,19 +74,19 @@ class Gate(Checks):
             return _FULL
         # A denied stat must not end a walk towards something that is allowed.
         if (found and S_ISDIR(found.st_mode)) or (not refusal.failed and self._has_use(place)):
-            return Sight.NO_TIMES
+            return StatDetail.NO_TIMES
         raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
 
-    def miss(self, place: Place) -> None:
+    def stat_absent(self, place: Place) -> None:
         """A lookup that finds nothing. That is no secret in a folder that may be listed."""
         folder = place.parent
         listable = self._remembers and folder and not self._refusal("readdir", folder)
         if not listable:
-            self.see(place, None)
+            self.stat(place, None)
 
-    def see_new(self, place: Place) -> Sight:
+    def stat_new(self, place: Place) -> StatDetail:
         """For a file that the caller is about to make, which shows that it has a use."""
-        return Sight.NO_TIMES if self._refusal("stat", place) else _FULL
+        return StatDetail.NO_TIMES if self._refusal("stat", place) else _FULL
 
     def inspect(self, place: Place) -> None:
         """getxattr and listxattr."""
@@ -94,7 +96,7 @@ class Gate(Checks):
         self._require("readdir", folder, READ_ONLY)
 
     def read_link(self, link: Place, text: str) -> links.Route:
-        route = links.follow(self.atlas, link.parent, text)
+        route = links.follow(self.classifier, link.parent, text)
         self._require("readlink", link.at_least(route.place, "leads to"), READ_ONLY)
         self._check_links_passed(route)
         if self.policy.options.symlinks == "inside":
@@ -115,7 +117,7 @@ class Gate(Checks):
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> None:
         """Asked again with the file in hand, before a byte of it is read or changed."""
-        if found.st_nlink > 1 and (stricter := self.refined(place, found)) is not place:
+        if found.st_nlink > 1 and (stricter := self.effective(place, found)) is not place:
             self.open(stricter, flags)
         if (current := self._current(place, flags, found)) is not place:
             self.open(current, flags)
@@ -147,7 +149,7 @@ class Gate(Checks):
     # Changing
 
     def change(self, place: Place) -> None:
-        """setattr, setxattr and removexattr, for a refined place."""
+        """setattr, setxattr and removexattr, for a effective place."""
         self._require("writeFile", place, NORMAL)
 
     def could_write(self, place: Place, is_folder: bool) -> None:
@@ -180,7 +182,7 @@ class Gate(Checks):
         self._check_chain("rm", place, recursive=recursive)
 
         def remove_below(pair: tuple[Place, Place, os.stat_result]) -> None:
-            below = self.refined(pair[0], pair[2])
+            below = self.effective(pair[0], pair[2])
             self._check_level("rm", below, NORMAL, inside_request=True)
             self._check_chain("rm", below, recursive=False)
 
@@ -210,7 +212,9 @@ class Gate(Checks):
             old, new, below = pair
             if len(os.fsencode(new.path)) > MAX_PATH_BYTES:
                 raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-            self._check_level("rename", self.refined(old, below), NORMAL, new, inside_request=True)
+            self._check_level(
+                "rename", self.effective(old, below), NORMAL, new, inside_request=True
+            )
             self._check_level("rename", new, NORMAL, inside_request=True)
             if S_ISLNK(below.st_mode) and self._leads_round(new, old):
                 self._deny("rename", new, "level", "a symlink here would lead round a rule")
@@ -250,12 +254,12 @@ class Gate(Checks):
 
     def _descendants(self, old: Place, new: Place) -> Iterator[tuple[Place, Place, os.stat_result]]:
         """All that is below a folder, hidden or not, as it is and as it would be under `new`."""
-        atlas, folders = self.atlas, [(old, new)]
+        classifier, folders = self.classifier, [(old, new)]
         while folders:
             old, new = folders.pop()
             for name, found in self._disk.entries(old.path):
-                below = self._current(atlas.child(old, name), os.O_RDONLY, found)
-                moved = below if new is old else atlas.moved(new, name, below)
+                below = self._current(classifier.child(old, name), os.O_RDONLY, found)
+                moved = below if new is old else classifier.moved(new, name, below)
                 yield below, moved, found
                 if S_ISDIR(found.st_mode):
                     folders.append((below, moved))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from policyfs.policy.atlas import Atlas, Place
+from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.levels import PROTECTED
 
 _MAX_HOPS = 40  # the kernel's own limit
@@ -22,14 +22,14 @@ class Route(NamedTuple):
 
 
 def follow(
-    atlas: Atlas,
+    classifier: Classifier,
     folder: Place | None,
     text: str,
     last: bool = True,
     entering: Callable[[Place], None] | None = None,
 ) -> Route:
     """Resolves a path as the kernel would, but never looks into what the policy closes."""
-    place = atlas.locate("/") if folder is None or text.startswith("/") else folder
+    place = classifier.locate("/") if folder is None or text.startswith("/") else folder
     names = _names(text)
     links: list[Place] = []
     spellings: list[Place] = []
@@ -42,33 +42,33 @@ def follow(
                 break
             place = place.parent or place
             continue
-        left_roots = left_roots or not atlas.roots.contain(place.path)
+        left_roots = left_roots or not classifier.roots.contain(place.path)
         if entering:
             entering(place)
-        above, place = place, atlas.child(place, name)
-        if place.path == atlas.roots.mountpoint:
-            place, left_roots = _behind_mountpoint(atlas, place, names), True
+        above, place = place, classifier.child(place, name)
+        if place.path == classifier.roots.mountpoint:
+            place, left_roots = _behind_mountpoint(classifier, place, names), True
         elif place.level < PROTECTED and (names or last) and not looped:
-            target = atlas.disk.link_text(place.path)
+            target = classifier.disk.link_text(place.path)
             unfinished = {link: rest for link, rest in unfinished.items() if rest <= len(names)}
             looped = place.path in unfinished or len(spellings) == _MAX_HOPS
             if target is not None and not looped:
                 unfinished[place.path] = len(names)
                 links.append(place)
-                spellings.append(spelt_below(atlas, place, names[::-1]))
+                spellings.append(as_written_below(classifier, place, names[::-1]))
                 names += _names(target)
-                place = atlas.locate("/") if target.startswith("/") else above
+                place = classifier.locate("/") if target.startswith("/") else above
     return Route(
         place, max(spellings, key=lambda each: each.level, default=None), left_roots, links
     )
 
 
-def spelt_below(atlas: Atlas, link: Place, names: list[str]) -> Place:
+def as_written_below(classifier: Classifier, link: Place, names: list[str]) -> Place:
     """The place that these names would have if the link were a folder."""
     for name in names:
         if name == "..":
             break
-        link = atlas.by_name_alone(link, name)
+        link = classifier.by_name_alone(link, name)
     return link
 
 
@@ -77,19 +77,19 @@ def _names(text: str) -> list[str]:
     return [name for name in reversed(text.split("/")) if name not in ("", ".")]
 
 
-def _behind_mountpoint(atlas: Atlas, mountpoint: Place, names: list[str]) -> Place:
+def _behind_mountpoint(classifier: Classifier, mountpoint: Place, names: list[str]) -> Place:
     """A link into the mount means the mirrored file. Looking into the mount would deadlock it."""
-    roots = atlas.roots.by_name
+    roots = classifier.roots.by_name
     if "" in roots:
-        return atlas.locate(roots[""])
+        return classifier.locate(roots[""])
     if names and names[-1] in roots:
-        return atlas.locate(roots[names.pop()])
+        return classifier.locate(roots[names.pop()])
     return mountpoint
 
 
-def text_in_mount(atlas: Atlas, text: str, route: Route, shown_at: str) -> str:
+def text_in_mount(classifier: Classifier, text: str, route: Route, shown_at: str) -> str:
     """Link text that leads the kernel along the route from the folder `shown_at` in the mount."""
-    roots, end = atlas.roots, route.end.path
+    roots, end = classifier.roots, route.end.path
     names = _names(text)
     climbs = names.count("..")
     depth_in_root = len(_names(shown_at)) - ("" not in roots.by_name)

@@ -2,15 +2,16 @@
 
 import os
 
-from policyfs.policy import builtin, locations
-from policyfs.policy.chain_config import is_inline, load_chain
+from policyfs.policy import locations
 from policyfs.policy.documents import Located
-from policyfs.policy.level_file import load_level_file
 from policyfs.policy.levels import PolicyError
-from policyfs.policy.matcher import Matcher
 from policyfs.policy.options import Options
-from policyfs.policy.patterns import parse_pattern
+from policyfs.policy.rego.config import is_inline, load_chain
 from policyfs.policy.roots import Roots
+from policyfs.policy.rules import builtin
+from policyfs.policy.rules.level_file import load_level_file
+from policyfs.policy.rules.matcher import Matcher
+from policyfs.policy.rules.patterns import parse_pattern
 
 
 class Policy:

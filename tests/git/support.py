@@ -22,7 +22,7 @@ class Start:
         self.gate = assemble(Options(roots=[str(root)], **options), self.told.append).gate
 
     def level(self, path=".git"):
-        return self.gate.atlas.locate(str(self.root / path)).level.label
+        return self.gate.classifier.locate(str(self.root / path)).level.label
 
 
 def why_hidden(root, **options):

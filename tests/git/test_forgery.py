@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from policyfs.policy import git_record
+from policyfs.git import record as git_record
 from tests.git.support import Start, commit, fails
 from tests.support import daemon_pid, run, sh, write_levels
 
@@ -123,7 +123,7 @@ def test_git_folders_made_through_the_mount_hold_no_descriptors(root, mount):
 
 def test_without_birth_times_only_the_newest_git_folders_are_held(root, monkeypatch):
     monkeypatch.setattr(git_record, "_birth", lambda fd: 0)
-    records = git_record.Records(Start(root).gate.atlas.disk)
+    records = git_record.Records(Start(root).gate.classifier.disk)
     sh("mkdir {1..100}", root)
     before = len(os.listdir("/proc/self/fd"))
     for number in range(1, 101):

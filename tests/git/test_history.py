@@ -2,7 +2,7 @@
 
 import pytest
 
-from policyfs.policy.git import denied_history
+from policyfs.git.repositories import denied_history
 from tests.git.support import Start, commit, is_usable, why_hidden
 from tests.support import sh, write_levels, write_rego
 
@@ -118,5 +118,5 @@ def test_a_tracked_policy_folder_shows_only_its_tracked_files(repo):
 def test_denied_history_lists_every_path_in_any_mode(repo, mode):
     sh(f"{REMOVED}; {commit('a.key')}", repo)
     gate = Start(repo, git=mode).gate
-    denied = denied_history(gate.policy, gate.atlas, str(repo))
+    denied = denied_history(gate.policy, gate.classifier, str(repo))
     assert denied == [f"{repo}/a.key", f"{repo}/deep/er/.env"]

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from policyfs.policy import git_objects, git_process
+from policyfs.git import objects as git_objects
+from policyfs.git import process as git_process
 from tests.git.support import commit, is_usable, why_hidden
 from tests.support import sh
 

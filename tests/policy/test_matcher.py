@@ -6,9 +6,9 @@ import unicodedata
 
 import pytest
 
-from policyfs.policy.level_file import parse_level_file
 from policyfs.policy.levels import NORMAL, PROTECTED, Level
-from policyfs.policy.matcher import Matcher
+from policyfs.policy.rules.level_file import parse_level_file
+from policyfs.policy.rules.matcher import Matcher
 
 LETTERS = ["a", "a", "b", "B", ".", "\n", "\udcff", "é", "É", "!", "#", " ", "ab", "abab"]
 

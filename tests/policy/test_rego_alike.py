@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from policyfs.policy.chain_config import load_chain
+from policyfs.policy.rego.config import load_chain
 from tests.support import REPO, write_rego, write_tree
 
 QUESTIONS = [

@@ -7,8 +7,8 @@ import random
 import pytest
 import regorus
 
-from policyfs.policy.chain_config import load_chain
-from policyfs.policy.rego import DEFAULT_RULE, LocalEvaluator
+from policyfs.policy.rego.config import load_chain
+from policyfs.policy.rego.local import DEFAULT_RULE, LocalEvaluator
 from tests.support import REPO, write_rego, write_tree
 
 HEADERS = {"session-id": "a"}

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from policyfs.policy.chain_config import load_chain
 from policyfs.policy.decision import OPERATIONS
+from policyfs.policy.rego.config import load_chain
 from tests.policy.calls import POLICIES, append, content, names, outcome, session_policy
 from tests.policy.servers import chain, free_port, http, opa_server, verdict
 from tests.support import eventually, sh, write_rego, write_tree

@@ -13,14 +13,14 @@ import trio
 from pyfuse3 import FUSEError, RequestContext
 
 from policyfs.audit import AuditLog
-from policyfs.fs.dispatch import Dispatcher
-from policyfs.fs.nodes import Node
-from policyfs.fs.retries import Retries
-from policyfs.fs.store import Descriptor, through
-from policyfs.fs.view import View
-from policyfs.fs.watcher import Watcher
+from policyfs.fs.disk.store import Descriptor, through
+from policyfs.fs.kernel.dispatch import Dispatcher
+from policyfs.fs.tree.nodes import Node
+from policyfs.fs.tree.retries import Retries
+from policyfs.fs.tree.view import View
+from policyfs.fs.tree.watcher import Watcher
 from policyfs.policy import links, waiting
-from policyfs.policy.atlas import Place
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Decision, Denied
 from policyfs.policy.roots import is_within
 from policyfs.policy.waiting import Jobs, Pending
@@ -81,7 +81,7 @@ class Handlers(pyfuse3.Operations):
         self.watcher = Watcher(view)
         self.moves = self.watcher.moves
         self.dispatcher = Dispatcher(view.device, self.watcher)
-        view.atlas.on_new_edition = self.dispatcher.end_turn
+        view.classifier.on_new_edition = self.dispatcher.end_turn
         self.allowed: list[Decision] = []
         if audit.wants_allowed:
             self.gate.allowed = self.allowed
@@ -161,7 +161,7 @@ class Handlers(pyfuse3.Operations):
         self.allowed.clear()
 
     def pin(self, node: Node, ask: Callable[[Place], None], caller: RequestContext) -> Pinned:
-        """A node's real file, once `ask` has passed each of its refined places."""
+        """A node's real file, once `ask` has passed each of its effective places."""
         view, gate = self.view, self.gate
         if node.opens and not node.names:
             places = [self.place_of_nameless(node)]
@@ -176,7 +176,7 @@ class Handlers(pyfuse3.Operations):
             found = os.fstat(pinned.fd)
             if node.names:
                 view.expire_if_changed(node, view.confirm(node, found))
-            places = [gate.refined(place, found) for place in places]
+            places = [gate.effective(place, found) for place in places]
             for place in places:
                 ask(self.as_spelt(place, caller) if self.followed else place)
         except BaseException:
@@ -191,9 +191,9 @@ class Handlers(pyfuse3.Operations):
         path = os.readlink(through(node.opens[0]))
         if not os.fstat(node.opens[0]).st_nlink:
             path = path.removesuffix(" (deleted)")
-        if not self.view.atlas.roots.contain(path):
+        if not self.view.classifier.roots.contain(path):
             raise FUSEError(errno.ESTALE)
-        return self.view.atlas.locate(path)
+        return self.view.classifier.locate(path)
 
     def as_spelt(self, place: Place, caller: RequestContext, again: bool = False) -> Place:
         """The place at the level of the path through the link that this thread has just followed.
@@ -211,4 +211,6 @@ class Handlers(pyfuse3.Operations):
         ):
             return place
         below = [name for name in place.path[len(end) :].split("/") if name]
-        return place.at_least(links.spelt_below(self.view.atlas, link, below), "reached as")
+        return place.at_least(
+            links.as_written_below(self.view.classifier, link, below), "reached as"
+        )

@@ -8,14 +8,15 @@ from stat import S_ISGID, S_ISUID
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from policyfs.audit import AuditLog
-from policyfs.fs import locks, page_cache
+from policyfs.fs import locks
+from policyfs.fs.disk.store import HARMLESS, through
 from policyfs.fs.handlers.base import handler
 from policyfs.fs.handlers.names import Names
-from policyfs.fs.nodes import Node, stamp_of
-from policyfs.fs.retries import Retry
-from policyfs.fs.store import HARMLESS, through
-from policyfs.fs.view import View
-from policyfs.policy.atlas import Place
+from policyfs.fs.kernel import page_cache
+from policyfs.fs.tree.nodes import Node, stamp_of
+from policyfs.fs.tree.retries import Retry
+from policyfs.fs.tree.view import View
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied
 from policyfs.policy.waiting import wait_for
 
@@ -108,7 +109,7 @@ class Files(Names):
     ) -> tuple[FileInfo, EntryAttributes]:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.create(place, flags)
-        sight = self.gate.see_new(place)
+        detail = self.gate.stat_new(place)
         try:
             with self.as_caller(ctx):
                 exclusive = flags & _PASSED_FLAGS | os.O_CREAT | os.O_EXCL
@@ -120,7 +121,7 @@ class Files(Names):
             self.retries.expect(ctx.pid, Retry([place], None))
             raise FUSEError(errno.ESTALE) from None
         found = os.fstat(fd)
-        node, entry = self.made(folder, name, place, found, sight)
+        node, entry = self.made(folder, name, place, found, detail)
         if flags & os.O_RDWR:
             with contextlib.suppress(Exception):  # only a race with the host can make it busy
                 self._lock(node, fd, place.path, 0)

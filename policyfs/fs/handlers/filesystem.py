@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from policyfs.audit import AuditLog
-from policyfs.fs import device
 from policyfs.fs.handlers.files import Files
 from policyfs.fs.handlers.listings import Listings
 from policyfs.fs.handlers.metadata import Metadata
-from policyfs.fs.view import View
+from policyfs.fs.kernel import device
+from policyfs.fs.tree.view import View
 
 
 class Filesystem(Metadata, Listings, Files):

@@ -8,16 +8,16 @@ from stat import S_IFDIR
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
 from policyfs.audit import AuditLog
-from policyfs.fs.attributes import WATCHED
-from policyfs.fs.device import CACHE_DIR, KEEP_CACHE
+from policyfs.fs.disk.store import READ_FOLDER, is_folder
 from policyfs.fs.handlers.base import Handlers, handler
-from policyfs.fs.nodes import Folder, Node
-from policyfs.fs.snapshots import Readers, Snapshot
-from policyfs.fs.store import READ_FOLDER, is_folder
-from policyfs.fs.view import View
-from policyfs.policy.builtin import DOT_ENV
-from policyfs.policy.decision import Denied, Sight, Verdict
+from policyfs.fs.kernel.device import CACHE_DIR, KEEP_CACHE
+from policyfs.fs.tree.attributes import WATCHED
+from policyfs.fs.tree.nodes import Folder, Node
+from policyfs.fs.tree.snapshots import Readers, Snapshot
+from policyfs.fs.tree.view import View
+from policyfs.policy.decision import Denied, StatDetail, Verdict
 from policyfs.policy.levels import HIDDEN
+from policyfs.policy.rules.builtin import DOT_ENV
 from policyfs.policy.waiting import Pending, for_each, wait_for
 
 _ASKED_TOGETHER = 64
@@ -161,7 +161,7 @@ class Listings(Handlers):
             folder.kernel_listing = None
             if denied.decision.verdict is Verdict.MISSING:
                 return None
-        node, entry = view.admit(folder, name, place, found, place, Sight.TYPE_ONLY)
+        node, entry = view.admit(folder, name, place, found, place, StatDetail.TYPE_ONLY)
         entry.entry_timeout = entry.attr_timeout = 0  # so that a stat is asked, and refused
         node.attributes = None
         return node, entry

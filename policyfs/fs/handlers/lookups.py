@@ -10,14 +10,14 @@ from stat import S_IFDIR, S_IFMT, S_ISREG
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
-from policyfs.fs.attributes import NEVER_CACHED, WATCHED
+from policyfs.fs.disk.store import through
 from policyfs.fs.handlers.base import Handlers, handler
-from policyfs.fs.nodes import Folder, Node
-from policyfs.fs.store import through
-from policyfs.policy.atlas import Place
-from policyfs.policy.builtin import GIT_FOLDER
-from policyfs.policy.decision import Denied, Sight
+from policyfs.fs.tree.attributes import NEVER_CACHED, WATCHED
+from policyfs.fs.tree.nodes import Folder, Node
+from policyfs.policy.classifier import Place
+from policyfs.policy.decision import Denied, StatDetail
 from policyfs.policy.levels import HIDDEN, PROTECTED
+from policyfs.policy.rules.builtin import GIT_FOLDER
 
 _MAX_FOLLOWERS = 1024
 _STATFS_FIELDS = "bsize frsize blocks bfree bavail files ffree favail namemax"
@@ -46,7 +46,7 @@ class Lookups(Handlers):
                 found = view.stat(folder, place)
         if found is None:
             if folder is not view.top:
-                self.gate.miss(place)
+                self.gate.stat_absent(place)
             return self._absent(folder, name, folder.timeout)
         node, entry = view.enter(folder, name, place, found)
         node.lookups += 1
@@ -102,23 +102,23 @@ class Lookups(Handlers):
             places = view.places(node)
         at_name = os.fstat(node.opens[0]) if node.opens else self.store.stat(places[0].path)
         if node.key is None and node.names and at_name and S_IFMT(at_name.st_mode) == node.kind:
-            self.gate.see(self.gate.refined(places[0], at_name), at_name)
-            return view.attributes.describe_known(node, places[0], at_name, Sight.TYPE_ONLY)
+            self.gate.stat(self.gate.effective(places[0], at_name), at_name)
+            return view.attributes.describe_known(node, places[0], at_name, StatDetail.TYPE_ONLY)
         found = at_name if at_name and node.opens else view.confirm(node, at_name)
-        places = [self.gate.refined(place, found) for place in places]
+        places = [self.gate.effective(place, found) for place in places]
         strictest = max(places, key=lambda place: place.level)
         return view.attributes.describe_known(
-            node, strictest, found, self.sight_of(node, places, found)
+            node, strictest, found, self.detail_of(node, places, found)
         )
 
-    def sight_of(self, node: Node, places: list[Place], found: os.stat_result) -> Sight:
+    def detail_of(self, node: Node, places: list[Place], found: os.stat_result) -> StatDetail:
         try:
-            sights = [self.gate.see(place, found) for place in places]
+            details = [self.gate.stat(place, found) for place in places]
         except Denied as denied:
             if node.opens and denied.decision.cause == "chain":
-                return Sight.NO_TIMES  # the kernel needs the size to serve a handle it was given
+                return StatDetail.NO_TIMES  # the kernel needs the size to serve an open handle
             raise
-        return sights[0] if len(sights) == 1 else max(sights, key=list(Sight).index)
+        return details[0] if len(details) == 1 else max(details, key=list(StatDetail).index)
 
     @handler
     def readlink(self, inode: int, ctx: RequestContext) -> bytes:

@@ -7,13 +7,13 @@ import time
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, SetattrFields
 
 from policyfs.audit import AuditLog
+from policyfs.fs.disk.store import through
 from policyfs.fs.handlers.base import Pinned, handler
 from policyfs.fs.handlers.lookups import Lookups
-from policyfs.fs.nodes import Node
 from policyfs.fs.questions import PREFIX, Questions
-from policyfs.fs.store import through
-from policyfs.fs.view import View
-from policyfs.policy.atlas import Place
+from policyfs.fs.tree.nodes import Node
+from policyfs.fs.tree.view import View
+from policyfs.policy.classifier import Place
 from policyfs.policy.levels import PROTECTED
 
 # Asked by the kernel or by `ls` about every file. They say no more than the mode does.
@@ -46,7 +46,7 @@ class Metadata(Lookups):
             raise FUSEError(errno.ESTALE)  # reached by a name that the kernel is about to drop
         pinned, found, places = self._pin_to_change(node, ctx)
         with pinned as fd:
-            sight = self.sight_of(node, places, found)
+            detail = self.detail_of(node, places, found)
             file = node.opens[0] if node.opens else through(fd)
             node.attributes = None
             if fields.update_size:
@@ -63,7 +63,7 @@ class Metadata(Lookups):
                 accessed = (attr if fields.update_atime else found).st_atime_ns
                 modified = (attr if fields.update_mtime else os.fstat(fd)).st_mtime_ns
                 os.utime(file, ns=(accessed, modified))
-            return self.view.attributes.describe_known(node, places[0], os.fstat(fd), sight)
+            return self.view.attributes.describe_known(node, places[0], os.fstat(fd), detail)
 
     def _is_now(self, attr: EntryAttributes) -> bool:
         """pyfuse3 turns "now" into a time, which only a file's owner may set. It is one that lies

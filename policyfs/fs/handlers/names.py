@@ -5,11 +5,11 @@ import os
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
-from policyfs.fs import syscalls
 from policyfs.fs.handlers.base import Handlers, handler
-from policyfs.fs.nodes import Folder, Node
-from policyfs.policy.atlas import Place
-from policyfs.policy.decision import Sight
+from policyfs.fs.tree.nodes import Folder, Node
+from policyfs.linux import syscalls
+from policyfs.policy.classifier import Place
+from policyfs.policy.decision import StatDetail
 
 
 class Names(Handlers):
@@ -19,10 +19,10 @@ class Names(Handlers):
     ) -> EntryAttributes:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.make_folder(place)
-        sight = self.gate.see_new(place)
+        detail = self.gate.stat_new(place)
         with self.as_caller(ctx):
             self.store.make_folder(place.path, mode & 0o7777)
-        return self._made_by_name(folder, name, place, sight)
+        return self._made_by_name(folder, name, place, detail)
 
     @handler
     def mknod(
@@ -30,10 +30,10 @@ class Names(Handlers):
     ) -> EntryAttributes:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.create(place)
-        sight = self.gate.see_new(place)
+        detail = self.gate.stat_new(place)
         with self.as_caller(ctx):
             self.store.make_node(place.path, mode, rdev)
-        return self._made_by_name(folder, name, place, sight)
+        return self._made_by_name(folder, name, place, detail)
 
     @handler
     def symlink(
@@ -41,10 +41,10 @@ class Names(Handlers):
     ) -> EntryAttributes:
         folder, place = self.name_in(parent_inode, name, ctx)
         self.gate.make_symlink(place, os.fsdecode(target))
-        sight = self.gate.see_new(place)
+        detail = self.gate.stat_new(place)
         with self.as_caller(ctx):
             self.store.make_symlink(place.path, os.fsdecode(target))
-        return self._made_by_name(folder, name, place, sight)
+        return self._made_by_name(folder, name, place, detail)
 
     @handler
     def link(
@@ -55,10 +55,10 @@ class Names(Handlers):
         folder, place = self.name_in(new_parent_inode, new_name, ctx)
         for source in sources:
             self.gate.make_link(source, place)
-        sight = self.gate.see_new(place)
+        detail = self.gate.stat_new(place)
         self.view.confirm(node, self.store.stat(sources[0].path))
         self.store.make_link(sources[0].path, place.path)
-        return self._made_by_name(folder, new_name, place, sight)
+        return self._made_by_name(folder, new_name, place, detail)
 
     @handler
     def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
@@ -117,27 +117,27 @@ class Names(Handlers):
     # Bookkeeping, which must not wait for anything: the change has been made.
 
     def made(
-        self, folder: Folder, name: bytes, place: Place, found: os.stat_result, sight: Sight
+        self, folder: Folder, name: bytes, place: Place, found: os.stat_result, detail: StatDetail
     ) -> tuple[Node, EntryAttributes]:
         folder.listing = folder.attributes = None
-        if repositories := self.view.atlas.repositories:
+        if repositories := self.view.classifier.repositories:
             repositories.made(place.path)
         if name in folder.children:  # the host removed it, and its inode number is in use again
             self.view.table.detach(folder, name)
-        node, entry = self.view.admit(folder, name, place, found, place, sight)
+        node, entry = self.view.admit(folder, name, place, found, place, detail)
         node.lookups += 1
         return node, entry
 
     def _made_by_name(
-        self, folder: Folder, name: bytes, place: Place, sight: Sight
+        self, folder: Folder, name: bytes, place: Place, detail: StatDetail
     ) -> EntryAttributes:
         found = self.store.stat(place.path)
         if found is None:
             raise FUSEError(errno.ENOENT)
-        return self.made(folder, name, place, found, sight)[1]
+        return self.made(folder, name, place, found, detail)[1]
 
     def _leaving(self, place: Place) -> None:
-        if repositories := self.view.atlas.repositories:
+        if repositories := self.view.classifier.repositories:
             repositories.leaving(place.path)
 
     def _removed(self, folder: Folder, name: bytes, place: Place) -> None:
@@ -148,7 +148,7 @@ class Names(Handlers):
         folder.listing = folder.attributes = None
 
     def _arrive(self, node: Node | None, folder: Folder, name: bytes, place: Place) -> None:
-        if repositories := self.view.atlas.repositories:
+        if repositories := self.view.classifier.repositories:
             repositories.arrived(place.path)
         if node is None:
             return

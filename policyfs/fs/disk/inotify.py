@@ -1,0 +1,69 @@
+"""One inotify instance over folders of the store."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+import termios
+from collections.abc import Iterator
+
+from policyfs.fs.disk.store import Store, through
+from policyfs.linux import syscalls
+
+MODIFY, ATTRIB = 0x2, 0x4
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+NAME_EVENTS = MOVED_FROM | MOVED_TO | CREATE | DELETE
+OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
+_EXCLUDE_UNLINKED = 0x04000000
+_HEADER = struct.Struct("iIII")
+
+
+class Inotify:
+    """Without a free instance or watch it watches nothing, and its users fall back on time."""
+
+    def __init__(self, store: Store, mask: int, share_of_watches: float) -> None:
+        self.fd: int | None = None
+        self._store = store
+        self._mask = mask | _EXCLUDE_UNLINKED
+        self._watches: set[int] = set()
+        self._poll = select.poll()
+        with contextlib.suppress(OSError), open("/proc/sys/fs/inotify/max_user_watches") as limit:
+            # The user's editor needs watches too.
+            self._most = int(limit.read()) * share_of_watches
+            self.fd = syscalls.inotify_init()
+            self._poll.register(self.fd, select.POLLIN)
+
+    def watch(self, folder: str) -> int | None:
+        if self.fd is None or len(self._watches) >= self._most:
+            return None
+        with contextlib.suppress(OSError), self._store.folder(folder) as fd:
+            if self._store.volumes.is_local(fd, os.fstat(fd).st_dev):
+                watch = syscalls.inotify_add_watch(self.fd, through(fd), self._mask)
+                self._watches.add(watch)
+                return watch
+        return None
+
+    def unwatch(self, watch: int) -> None:
+        if self.fd is not None:
+            self._watches.discard(watch)
+            syscalls.inotify_rm_watch(self.fd, watch)
+
+    def has_events(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def events(self) -> Iterator[tuple[int, int, bytes]]:
+        """The watch, mask and name of all that is queued now."""
+        if self.fd is None or not self.has_events():
+            return
+        queued, at = os.read(self.fd, _queued_bytes(self.fd)), 0
+        while at < len(queued):
+            watch, mask, _, length = _HEADER.unpack_from(queued, at)
+            at += _HEADER.size + length
+            if mask & IGNORED:
+                self._watches.discard(watch)
+            yield watch, mask, queued[at - length : at].rstrip(b"\0")
+
+
+def _queued_bytes(fd: int) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0])

@@ -1,0 +1,146 @@
+"""The freedesktop.org trash. One extra key names the identity that trashed an entry."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from stat import S_ISDIR, S_ISLNK
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from policyfs.fs.disk.store import READ_FOLDER, Descriptor, Store
+from policyfs.linux import syscalls
+from policyfs.policy import locations
+from policyfs.policy.classifier import Place
+from policyfs.policy.gate import Gate
+from policyfs.policy.roots import is_within
+from policyfs.policy.waiting import for_each
+
+_IDENTITY_KEY = "X-Policyfs-Identity"
+_SUFFIX = ".trashinfo"
+_OWN_FOLDER = READ_FOLDER | os.O_NOFOLLOW
+
+
+class Trash:
+    def __init__(self, gate: Gate, store: Store) -> None:
+        self._gate = gate
+        self._store = store
+        headers = json.dumps(sorted(gate.policy.options.headers.items()))
+        self._identity = hashlib.sha256(headers.encode()).hexdigest()
+
+    def put(self, place: Place, recursive: bool) -> None:
+        self._gate.remove(place, recursive)
+        found = self._store.stat(place.path)
+        if found is None:
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+        if S_ISDIR(found.st_mode) and not recursive and self._store.names(place.path):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+        failure = OSError(errno.EXDEV, "no trash folder can be made on this volume")
+        for info, files in self._trash_folders(place.path, make=True):
+            try:
+                return self._move_in(place, info, files)
+            except OSError as error:
+                failure = failure if error.errno == errno.EXDEV else error
+        raise failure
+
+    def _move_in(self, place: Place, info: int, files: int) -> None:
+        stem = os.fsdecode(os.fsencode(place.name)[:200])
+        name = f"{stem}.{time.time_ns()}"
+        record = (
+            f"[Trash Info]\nPath={quote_from_bytes(os.fsencode(place.path))}\n"
+            f"DeletionDate={time.strftime('%Y-%m-%dT%H:%M:%S')}\n{_IDENTITY_KEY}={self._identity}\n"
+        )
+        fd = os.open(name + _SUFFIX, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=info)
+        try:
+            with open(fd, "w", encoding="ascii") as file:
+                file.write(record)
+            self._store.move_out(place.path, files, name, syscalls.RENAME_NOREPLACE)
+        except OSError:
+            os.unlink(name + _SUFFIX, dir_fd=info)
+            raise
+
+    def restore(self, place: Place) -> None:
+        """Brings back the newest entry that this identity trashed from the path."""
+        self._gate.create_name(place)
+        with contextlib.ExitStack() as held:
+            entries = [
+                (when, name, held.enter_context(_copy(info)), held.enter_context(_copy(files)))
+                for info, files in self._trash_folders(place.path, make=False)
+                for when, name in sorted(self._own_entries(place.path, info, files))[-1:]
+            ]
+            if not entries:
+                raise OSError(errno.ENOENT, "nothing from this path is in the trash")
+            _, name, info, files = max(entries)
+            for_each(self._contents(files, name, place), lambda each: self._gate.restore(*each))
+            self._store.move_in(files, name, place.path)
+            os.unlink(name + _SUFFIX, dir_fd=info)
+
+    def _own_entries(self, path: str, info: int, files: int) -> Iterator[tuple[int, str]]:
+        stem = os.fsdecode(os.fsencode(os.path.basename(path))[:200])
+        for record_name in os.listdir(info):
+            name = record_name.removesuffix(_SUFFIX)
+            start, _, when = name.rpartition(".")
+            if start == stem and when.isdecimal() and self._store.stat_in(files, os.fsencode(name)):
+                with Descriptor(os.open(record_name, os.O_RDONLY, dir_fd=info)) as fd:
+                    lines = os.fsdecode(os.read(fd, 1 << 17)).splitlines()
+                record = dict(line.partition("=")[::2] for line in lines)
+                was_at = os.fsdecode(unquote_to_bytes(os.fsencode(record.get("Path", ""))))
+                if was_at == path and record.get(_IDENTITY_KEY) == self._identity:
+                    yield int(when), name
+
+    def _contents(
+        self, at: int, name: str, place: Place
+    ) -> Iterator[tuple[Place, int, str | None]]:
+        pending = [(name, place, os.lstat(name, dir_fd=at))]
+        while pending:
+            path, place, found = pending.pop()
+            yield (
+                place,
+                found.st_mode,
+                os.readlink(path, dir_fd=at) if S_ISLNK(found.st_mode) else None,
+            )
+            if S_ISDIR(found.st_mode):
+                with Descriptor(os.open(path, _OWN_FOLDER, dir_fd=at)) as folder:
+                    for each in os.listdir(folder):
+                        below = os.lstat(each, dir_fd=folder)
+                        child = self._gate.classifier.by_name_alone(place, each)
+                        pending.append((f"{path}/{each}", child, below))
+
+    def _trash_folders(self, path: str, make: bool) -> Iterator[tuple[int, int]]:
+        """`info` and `files` of the home trash, the volume's, and as a last resort the root's."""
+        root = min(
+            (each for each in self._gate.classifier.roots.paths if is_within(path, each)), key=len
+        )
+        volume = os.path.dirname(path)
+        while not os.path.ismount(volume):
+            volume = os.path.dirname(volume)
+        own = f".Trash-{os.geteuid()}"
+        home = os.path.realpath(locations.home_trash())
+        for trash in dict.fromkeys([home, os.path.join(volume, own), os.path.join(root, own)]):
+            with contextlib.ExitStack() as held:
+                try:
+                    if make:
+                        os.makedirs(os.path.dirname(trash), 0o700, exist_ok=True)
+                    top = held.enter_context(_own_folder(None, trash, make))
+                    info = held.enter_context(_own_folder(top, "info", make))
+                    files = held.enter_context(_own_folder(top, "files", make))
+                except OSError:
+                    continue
+                yield info, files
+
+
+def _own_folder(at: int | None, name: str, make: bool) -> Descriptor:
+    if make:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, 0o700, dir_fd=at)
+    fd = os.open(name, _OWN_FOLDER, dir_fd=at)
+    if os.fstat(fd).st_uid != os.geteuid():
+        os.close(fd)
+        raise PermissionError(errno.EACCES, "another user's trash")
+    return Descriptor(fd)
+
+
+def _copy(fd: int) -> Descriptor:
+    return Descriptor(os.dup(fd))

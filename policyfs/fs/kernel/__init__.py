@@ -1,0 +1,1 @@
+"""Talking to the kernel: requests in, answers and notifications out."""

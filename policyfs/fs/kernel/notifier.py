@@ -1,0 +1,55 @@
+"""Tells the kernel to drop what it has cached."""
+
+import queue
+import threading
+
+from policyfs.fs.kernel.device import Device
+from policyfs.fs.tree.nodes import Folder, Node
+from policyfs.policy.waiting import wait_for
+
+
+class Notifier:
+    """A thread drops names: that waits for the folder's lock, which a request to us may hold."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._queue: queue.SimpleQueue[tuple[int, bytes] | threading.Event] = queue.SimpleQueue()
+        self._queued = self._done = 0
+
+    def drop_attributes(self, node: Node) -> None:
+        node.attributes = None
+        for folder, _, _ in node.names:
+            folder.kernel_listing = None  # the entry may be hidden now
+        if not self._device.invalidate_attributes(node.id):
+            # Our answer to its lookup is still on the way in, and would bring old attributes.
+            for folder, name, _ in node.names:
+                self.drop_name(folder, name)
+
+    def drop_name(self, folder: Folder, name: bytes) -> None:
+        if not self._queued:
+            threading.Thread(target=self._run, daemon=True).start()
+        self._queued += 1
+        self._queue.put((folder.id, name))
+
+    @property
+    def idle(self) -> bool:
+        return self._done == self._queued
+
+    def settle(self) -> None:
+        """Waits for the names queued so far. Only for requests that hold no folder's lock."""
+        if not self.idle:
+            wait_for("notifications", self._wait)
+
+    def _wait(self) -> None:
+        reached = threading.Event()
+        self._queue.put(reached)
+        reached.wait(timeout=1)  # a folder may be held by a request that waits for a slow policy
+
+    def _run(self) -> None:
+        while True:
+            item = self._queue.get()
+            if isinstance(item, threading.Event):
+                item.set()
+                continue
+            self._device.invalidate_entry(*item)
+            self._done += 1

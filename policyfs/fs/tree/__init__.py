@@ -1,0 +1,1 @@
+"""The files that the kernel knows, kept in step with the host."""

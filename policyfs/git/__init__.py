@@ -1,0 +1,1 @@
+"""What a mount shows of a git repository."""

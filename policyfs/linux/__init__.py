@@ -1,0 +1,1 @@
+"""System calls, the mount table and path walking, for every layer."""

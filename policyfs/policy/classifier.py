@@ -1,0 +1,202 @@
+"""Gives every path its level, from the rules and from marks on exact paths."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from policyfs.policy.disk import Disk
+from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
+from policyfs.policy.names import fold
+from policyfs.policy.policy import Policy
+from policyfs.policy.rules.builtin import DOT_ENV, TRASH
+from policyfs.policy.rules.matcher import State
+
+_UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
+
+
+class Place:
+    """A real, canonical, absolute path, whether or not it exists, and its level."""
+
+    __slots__ = ("folds", "granted", "level", "parent", "path", "rule", "state")
+
+    def __init__(self, parent: "Place | None", path: str, state: State) -> None:
+        self.parent = parent
+        self.path = path
+        self.state = state
+        self.rule = state.rule
+        self.level = state.level
+        self.folds: bool | None = None  # None until a name inside it is asked for
+        self.granted = 0  # what a chain whose answers cannot change has allowed here
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def at_least(self, other: "Place | None", relation: str) -> "Place":
+        """This path, at the level of another name for its file if that is stricter."""
+        if other is None or other.level <= self.level:
+            return self
+        place = Place(self.parent, self.path, self.state)
+        place.rule = Rule(other.level, f"{relation} {other.path}", str(other.rule))
+        place.level = other.level
+        return place
+
+
+class Repositories(Protocol):
+    """What decisions need to know about git folders. `policyfs.git` provides it."""
+
+    def enter(self, folder: str) -> None: ...
+    def judge(self, path: str) -> None: ...
+    def made(self, path: str) -> None: ...
+    def arrived(self, path: str) -> None: ...
+    def leaving(self, path: str) -> None: ...
+    def refuses_symlink(self, path: str) -> bool: ...
+    def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool: ...
+
+
+class Classifier:
+    def __init__(self, policy: Policy, disk: Disk) -> None:
+        self.roots = policy.roots
+        self.disk = disk
+        self.matcher = policy.matcher
+        self.repositories: Repositories | None = None
+        self.mark_history: list[str] = []  # places kept from before a mark may be out of date
+        self.on_new_edition: Callable[[], None] = lambda: None
+        self._marks: dict[str, dict[str, Rule]] = {}
+        self._virtualenvs: set[str] = set()
+        self._above_marks: set[str] = set()
+        self._near_roots: dict[str, Place] = {}
+        for path, what in policy.private_paths().items():
+            self.mark(path, TRASH if what == TRASH.text else Rule(HIDDEN, "policyfs", what))
+
+    @property
+    def edition(self) -> int:
+        return len(self.mark_history)
+
+    def mark(self, path: str, rule: Rule, *, replace: bool = False) -> None:
+        """Gives one exact path, and all below it, at least the rule's level."""
+        folder, name = os.path.split(path)
+        marks = self._marks.get(folder, {})
+        if replace or name not in marks or marks[name].level < rule.level:
+            self._marks[folder] = {**marks, name: rule}  # a scan may be reading the old one
+            while folder not in self._above_marks:
+                self._above_marks.add(folder)
+                folder = os.path.dirname(folder)
+            self._near_roots = {}
+            self.mark_history.append(path)
+            self.on_new_edition()
+
+    def marked(self) -> Iterator[tuple[str, Rule]]:
+        for folder, marks in list(self._marks.items()):
+            yield from ((os.path.join(folder, name), rule) for name, rule in marks.items())
+
+    def has_marks_below(self, place: Place) -> bool:
+        if place.parent is not None and place.parent.folds:
+            return fold(place.path) in map(fold, list(self._above_marks))
+        return place.path in self._above_marks
+
+    def locate(self, path: str) -> Place:
+        """The place of a canonical path."""
+        names = []
+        while path not in self._near_roots and path != "/":
+            path, name = os.path.split(path)
+            names.append(name)
+        place = self._near_roots.get(path) or Place(None, "/", self.matcher.start)
+        near = True
+        for name in reversed(names):
+            place = self.child(place, name)
+            if near := near and self.roots.any_within(place.path):
+                self._near_roots[place.path] = place
+        return place
+
+    def child(self, parent: Place, name: str, inspects_git: bool = True) -> Place:
+        folds = parent.folds
+        if folds is None:
+            folds = self._enter(parent, inspects_git)
+        folder = parent.path
+        mark = None
+        if folds:
+            listed = self.disk.spelling(folder, name)
+            mark = self._mark_of(folder, name, folds) if listed else _UNKNOWN_ALIAS
+            name = listed or name
+        elif folder in self._marks:
+            mark = self._marks[folder].get(name)
+        path = f"{folder}/{name}" if parent.parent else f"/{name}"
+        state = self.matcher.step(parent.state, name, folds)
+        if name[0] == "." and len(name) == 4 and (inspects_git or state.rule is DOT_ENV):
+            state = self._env_or_git(parent, name, path, state)
+        if mark is not None:
+            state = self.matcher.raised(state, mark)
+        return Place(parent, path, state)
+
+    def by_name_alone(self, parent: Place, name: str) -> Place:
+        """A child that need not exist any more, as in git's history. Touches no file."""
+        folds = self._folds_near(parent)
+        state = self.matcher.step(parent.state, name, folds)
+        if mark := self._mark_of(parent.path, name, folds):
+            state = self.matcher.raised(state, mark)
+        return Place(parent, f"{parent.path}/{name}" if parent.parent else f"/{name}", state)
+
+    def is_hidden(self, parent: Place, name: str) -> bool:
+        """As far as can be told without waiting for anything."""
+        place = self.by_name_alone(parent, name)
+        return place.level is HIDDEN and not (
+            place.rule is DOT_ENV and self._is_virtualenv(place.path)
+        )
+
+    def moved(self, parent: Place, name: str, old: Place) -> Place:
+        """What a visible entry would become in a folder that is yet to be moved there."""
+        if DOT_ENV in old.state.exempt and name.lower() == ".env":
+            above = old.parent
+            if above and DOT_ENV not in above.state.exempt:  # a virtualenv stays one
+                parent = Place(parent.parent, parent.path, self._as_virtualenv(parent))
+        return self.by_name_alone(parent, name)
+
+    @staticmethod
+    def _folds_near(folder: Place) -> bool:
+        """By the nearest folder that is known to exist."""
+        while folder.folds is None and folder.parent:
+            folder = folder.parent
+        return bool(folder.folds)
+
+    def _as_virtualenv(self, parent: Place) -> State:
+        return self.matcher.exempted(parent.state, DOT_ENV)
+
+    def _enter(self, folder: Place, inspects_git: bool) -> bool:
+        folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
+        if folds is None:
+            folds = self._folds_near(folder)
+        open_to_git = inspects_git and folder.level < PROTECTED and self.roots.contain(folder.path)
+        if self.repositories and open_to_git:
+            self.repositories.enter(folder.path)
+        folder.folds = folds
+        return folds
+
+    def _mark_of(self, folder: str, name: str, folds: bool) -> Rule | None:
+        if not folds:
+            return self._marks[folder].get(name) if folder in self._marks else None
+        wanted = fold(os.path.join(folder, name))
+        rules = (rule for path, rule in self.marked() if fold(path) == wanted)
+        return max(rules, key=lambda rule: rule.level, default=None)
+
+    def _env_or_git(self, parent: Place, name: str, path: str, state: State) -> State:
+        if state.barrier or not self.roots.contain(path):
+            return state
+        if state.rule is DOT_ENV and self._is_virtualenv(path):
+            return self.matcher.step(self._as_virtualenv(parent), name, bool(parent.folds))
+        is_git = name == ".git" or (parent.folds and name.lower() == ".git")
+        if is_git and self.repositories and state.level < PROTECTED:
+            self.repositories.judge(path)
+            if mark := self._mark_of(parent.path, name, bool(parent.folds)):
+                return self.matcher.raised(state, mark)
+        return state
+
+    def _is_virtualenv(self, path: str) -> bool:
+        try:
+            if self.disk.stat(f"{path}/pyvenv.cfg") is not None:
+                self._virtualenvs.add(path)
+                return True
+            # The last step of deleting one.
+            return path in self._virtualenvs and not any(self.disk.entries(path))
+        except OSError:
+            return False  # an error of its own would tell that the hidden name exists

@@ -1,0 +1,1 @@
+"""The Rego chain and its evaluators."""

@@ -1,0 +1,171 @@
+"""All rules as one automaton that reads a path a name at a time.
+
+A path's `State` follows from its parent's state and its own name, so a level is inherited and never
+rematched. States are shared and remember their successors: most names cost one index look-up.
+"""
+
+from collections.abc import Iterable
+
+from policyfs.policy.levels import NO_RULE, NORMAL, PROTECTED, Level, Rule
+from policyfs.policy.rules.patterns import ANY_DEPTH, Pattern, PatternRule
+from policyfs.policy.rules.segments import Segment, SegmentIndex
+
+_MAX_STATES = 20_000
+
+
+class _Position:
+    """A point in the tree of patterns, which share their common beginnings."""
+
+    __slots__ = ("also", "any_depth", "covers", "exempts", "loops", "next", "restricts")
+
+    def __init__(self, loops: bool = False) -> None:
+        self.next: dict[Segment, _Position] = {}
+        self.any_depth: _Position | None = None
+        self.also: list[_Position] = []  # at a root: where the anchored patterns start
+        self.loops = loops
+        self.restricts = False  # a rule, not only an exception, goes on from here
+        self.covers: list[Rule] = []
+        self.exempts: list[Rule] = []
+
+
+class State:
+    """Everything the rules know about one path."""
+
+    __slots__ = ("barrier", "exempt", "floor", "level", "next", "positions", "revocable", "rule")
+
+    def __init__(
+        self,
+        positions: frozenset[_Position],
+        floor: Rule,
+        revocable: tuple[Rule, ...],
+        exempt: frozenset[Rule],
+        barrier: Level,
+    ) -> None:
+        self.positions = positions
+        self.floor = floor  # the strictest rule that nothing further down can lift
+        self.revocable = revocable  # read_only rules that an exception further down still can
+        self.exempt = exempt
+        self.barrier = barrier  # the level of the first ancestor that cannot be entered
+        self.rule = _strictest((floor, *revocable))
+        self.level = self.rule.level
+        self.next: dict[tuple[Segment, ...], State] = {}
+
+    def restricts_more_below(self, other: "State", at_any_depth: bool = True) -> bool:
+        """Whether a rule is under way here that is not under way at `other`."""
+        positions = self.positions - other.positions
+        return any(
+            position.restricts if at_any_depth else _names_next_step(position)
+            for position in positions
+        )
+
+
+def _names_next_step(position: _Position) -> bool:
+    return position.restricts and not position.loops and bool(position.next)
+
+
+class Matcher:
+    def __init__(
+        self, rules: Iterable[PatternRule], roots: Iterable[str], further_roots: Iterable[str] = ()
+    ) -> None:
+        """Patterns start at the further roots too, but exceptions do not, so none lifts a rule."""
+        self._index = SegmentIndex()
+        self._states: dict[tuple[object, ...], State] = {}
+        self._with_exceptions: set[Rule] = set()
+        self._order: dict[Rule, int] = {}
+        self._anywhere = _Position(loops=True)
+        covering, exempting = _Position(), _Position()
+        for rule, patterns, exceptions in rules:
+            self._order[rule] = len(self._order)
+            for pattern in patterns:
+                self._add(pattern, covering, restricts=rule.level > NORMAL).covers.append(rule)
+            for pattern in exceptions:
+                self._add(pattern, exempting, restricts=False).exempts.append(rule)
+                self._with_exceptions.add(rule)
+        top = _Position()
+        starts = {root: [covering] for root in further_roots}
+        starts |= {root: [covering, exempting] for root in roots}
+        for root, also in starts.items():
+            position = top
+            for name in filter(None, root.split("/")):
+                segment = self._index.add(name, literal=True)
+                position = position.next.setdefault(segment, _Position())
+            position.also = also
+        self.start = self._state(_closure([top, self._anywhere]), NO_RULE, (), frozenset(), NORMAL)
+
+    def _add(self, pattern: Pattern, at_root: _Position, restricts: bool) -> _Position:
+        position = at_root if pattern.anchored else self._anywhere
+        for text in pattern.segments:
+            position.restricts |= restricts
+            if text == ANY_DEPTH:
+                position.any_depth = position.any_depth or _Position(loops=True)
+                position = position.any_depth
+            else:
+                segment = self._index.add(text, any_case=pattern.any_case)
+                if segment not in position.next:
+                    position.next[segment] = _Position()
+                position = position.next[segment]
+        return position
+
+    def step(self, state: State, name: str, folds: bool = False) -> State:
+        """The state of `name` in a folder whose state is given, and which may fold case."""
+        segments = self._index.matching(name, folds)
+        following = state.next.get(segments)
+        if following is None:
+            following = self._advance(state, segments)
+            if len(self._states) < _MAX_STATES and len(state.next) < _MAX_STATES:
+                state.next[segments] = following
+        return following
+
+    def rules_ending_at(self, state: State) -> list[Rule]:
+        """The rules whose pattern matches this very path, be they the strictest or not."""
+        covering = (rule for position in state.positions for rule in position.covers)
+        return [rule for rule in covering if rule not in state.exempt]
+
+    def raised(self, state: State, rule: Rule) -> State:
+        floor = _strictest((state.floor, rule))
+        return self._state(state.positions, floor, state.revocable, state.exempt, state.barrier)
+
+    def exempted(self, state: State, rule: Rule) -> State:
+        exempt = state.exempt | {rule}
+        return self._state(state.positions, state.floor, state.revocable, exempt, state.barrier)
+
+    def _advance(self, state: State, segments: tuple[Segment, ...]) -> State:
+        reached = [position for position in state.positions if position.loops]
+        for position in state.positions:
+            reached += [position.next[each] for each in segments if each in position.next]
+        exempt = state.exempt.union(*(position.exempts for position in reached))
+        covering = {*state.revocable}.union(*(position.covers for position in reached)) - exempt
+        floor, revocable = state.floor, []
+        for rule in sorted(covering, key=self._order.__getitem__):
+            # Nothing below a protected or hidden folder can be reached, so no exception helps.
+            if rule.level < PROTECTED and rule in self._with_exceptions:
+                revocable.append(rule)
+            else:
+                floor = _strictest((floor, rule))
+        barrier = state.barrier or (state.level if state.level >= PROTECTED else NORMAL)
+        return self._state(_closure(reached), floor, tuple(revocable), exempt, barrier)
+
+    def _state(
+        self,
+        positions: frozenset[_Position],
+        floor: Rule,
+        revocable: tuple[Rule, ...],
+        exempt: frozenset[Rule],
+        barrier: Level,
+    ) -> State:
+        identity = (positions, floor, revocable, exempt, barrier)
+        state = self._states.get(identity) or State(*identity)
+        if len(self._states) < _MAX_STATES:
+            self._states[identity] = state
+        return state
+
+
+def _strictest(rules: Iterable[Rule]) -> Rule:
+    return max(rules, key=lambda rule: rule.level)
+
+
+def _closure(positions: list[_Position]) -> frozenset[_Position]:
+    """Adds the positions that are reached without reading a name."""
+    for position in positions:
+        positions += filter(None, (position.any_depth, *position.also))
+    return frozenset(positions)
