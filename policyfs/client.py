@@ -10,10 +10,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from policyfs.linux import mounts
+
 _PREFIX = b"system.policyfs."
 _MAX_NAME_BYTES = 255
 _MAX_ANSWER_BYTES = 1 << 16
-_SYSTEM = {"PATH": "/run/wrappers/bin:/usr/local/bin:/usr/bin:/bin"}  # never a project's
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -170,7 +171,8 @@ class PrivateMount(Mount):
         and the kernel removes it when they go, whoever is killed."""
         if self._attached:
             self._attached = False
-            subprocess.run(["fusermount3", "-quz", "--", self.mountpoint], env=_SYSTEM, check=False)
+            with contextlib.suppress(OSError):
+                mounts.unmount(self.mountpoint, lazy=True)
             with contextlib.suppress(OSError):
                 os.rmdir(self.mountpoint)
 

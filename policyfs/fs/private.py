@@ -51,7 +51,7 @@ def _own_folder() -> str:
     if not S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
         raise PolicyError(f"{folder} must be a folder that only you can enter; remove it")
     folder = os.path.realpath(folder)
-    for mountpoint, _ in mounts.list_mounts():
+    for mountpoint in (each.mountpoint for each in mounts.list_mounts()):
         if os.path.dirname(mountpoint) == folder and mounts.is_dead(mountpoint):
             with contextlib.suppress(OSError):
                 mounts.unmount(mountpoint, lazy=True)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from policyfs.git.files import place_by_name, recall, remember
 from policyfs.git.layout import Layout
+from policyfs.linux.paths import is_within
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.levels import PROTECTED
 from policyfs.policy.policy import Policy, spellings
-from policyfs.policy.roots import is_within
 
 
 def tracked_policy_files(policy: Policy, worktree: str, layout: Layout) -> set[str]:

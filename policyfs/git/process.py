@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from policyfs.git.files import Uninspectable, cache_folder
+from policyfs.linux.paths import is_within
 from policyfs.policy.locations import state_folder
 from policyfs.policy.policy import Policy
-from policyfs.policy.roots import is_within
 
 TIME_LIMIT_SECONDS = 120
 _MAX_MEMORY_BYTES = 2 << 30

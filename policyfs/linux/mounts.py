@@ -2,33 +2,16 @@
 
 import errno
 import os
-import re
 import subprocess
-from typing import NamedTuple
 
-TABLE = "/proc/self/mountinfo"
+from policyfs.linux.mount_table import POLICYFS, MountEntry, MountTable
+
 # The caller's PATH may lead into a root, where anyone could have put a fusermount3.
 _SYSTEM = {"PATH": "/run/wrappers/bin:/usr/local/bin:/usr/bin:/bin"}
-FILESYSTEM_TYPE = "fuse.policyfs"
-
-
-class MountEntry(NamedTuple):
-    mountpoint: str
-    device: str  # "major:minor"
 
 
 def list_mounts() -> list[MountEntry]:
-    with open(TABLE, "rb") as table:
-        return parse_mounts(table.read())
-
-
-def parse_mounts(table: bytes) -> list[MountEntry]:
-    rows = [os.fsdecode(line).split(" ") for line in table.split(b"\n") if line]
-    return [
-        MountEntry(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[4]), row[2])
-        for row in rows
-        if row[row.index("-", 6) + 1] == FILESYSTEM_TYPE
-    ]
+    return MountTable().of_kind(POLICYFS)
 
 
 def find_mount(mountpoint: str) -> MountEntry | None:

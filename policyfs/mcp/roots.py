@@ -7,9 +7,9 @@ from collections.abc import Callable
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from policyfs.client import MountError
+from policyfs.linux.paths import is_within
 from policyfs.mcp.errors import is_invisible
 from policyfs.mcp.mounts import Headers, Mounts, Roots
-from policyfs.mcp.workspace import is_within
 
 Uris = tuple[str, ...]
 
@@ -66,9 +66,9 @@ class ClientRoots:
             self._tell(f"ignoring the client's root {uri}: it is no path on this machine")
             return []
         path = mounts.real(path)
-        if mounts.can_widen or is_within(path, mounts.roots):
+        if mounts.can_widen or is_within(path, *mounts.roots):
             return [path]
-        inside = [root for root in mounts.roots if is_within(root, [path])]
+        inside = [root for root in mounts.roots if is_within(root, path)]
         if not inside:
             self._tell(f"ignoring the client's root {path}: it is outside the server's roots")
         return inside

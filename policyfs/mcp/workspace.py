@@ -4,32 +4,20 @@ Every open starts at the mount's descriptor and follows no symlink, so it can ne
 mount nor land on the bare folder under it.
 """
 
-import ctypes
 import errno
 import os
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from policyfs.client import Allowed, Mount, Refused
+from policyfs.linux import syscalls
+from policyfs.linux.paths import is_within
 from policyfs.mcp import limits
 from policyfs.mcp.call import Call
 from policyfs.mcp.errors import ToolError, describe, is_invisible, shown
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_OPENAT2, _NO_SYMLINKS_AND_BENEATH, _RENAME_NOREPLACE = 437, 0x0C, 1
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
-
-
-def is_within(path: str, folders: Sequence[str]) -> bool:
-    return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
 
 
 def open_in(mount: Mount, real_path: str, flags: int, mode: int = 0) -> int:
@@ -37,17 +25,15 @@ def open_in(mount: Mount, real_path: str, flags: int, mode: int = 0) -> int:
     if relative is None:
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     # Opening a FIFO would wait for its other end. openat2 takes no such flag beside O_PATH.
-    flags |= os.O_CLOEXEC | (0 if flags & os.O_PATH else os.O_NONBLOCK)
-    how = struct.pack("3Q", flags, mode, _NO_SYMLINKS_AND_BENEATH)
-    size = ctypes.c_size_t(len(how))
-    return _checked(_libc.syscall(_OPENAT2, mount.fd, os.fsencode(relative), how, size))
+    flags |= 0 if flags & os.O_PATH else os.O_NONBLOCK
+    return syscalls.open_beneath(mount.fd, os.fsencode(relative), flags, mode)
 
 
 def host_path(mount: Mount, path: str) -> str:
     """The host's name for a path, which may be written as one under the mountpoint."""
-    if is_within(path, [mount.mountpoint]):
+    if is_within(path, mount.mountpoint):
         for root in mount.roots:
-            if is_within(path, [seen_at := os.path.join(mount.mountpoint, root.name)]):
+            if is_within(path, seen_at := os.path.join(mount.mountpoint, root.name)):
                 return os.path.normpath(os.path.join(root.path, os.path.relpath(path, seen_at)))
     return path
 
@@ -88,7 +74,7 @@ class Workspace:
             raise ToolError(shown(describe(error, action, paths))) from None
 
     def _outside(self, paths: tuple[str, ...]) -> str:
-        written_outside = [path for path in paths if not is_within(path, self.roots)]
+        written_outside = [path for path in paths if not is_within(path, *self.roots)]
         what = "path" if written_outside else "symlink target"
         subject = written_outside[0] if written_outside else " -> ".join(paths)
         allowed = ", ".join(self.roots)
@@ -109,12 +95,12 @@ class Workspace:
         self.require_inside(operation, allowed.path)
         if allowed.destination:
             self.require_inside(operation, allowed.destination)
-        if operation in ("rm", "rename") and any(is_within(r, [allowed.path]) for r in self.roots):
+        if operation in ("rm", "rename") and any(is_within(r, allowed.path) for r in self.roots):
             raise Refused(errno.EACCES, "root", operation)
         return allowed
 
     def require_inside(self, operation: str, real_path: str) -> None:
-        if not is_within(real_path, self.roots):
+        if not is_within(real_path, *self.roots):
             raise Refused(errno.EACCES, "outside", operation)
 
     @property
@@ -145,9 +131,8 @@ class Workspace:
 
     def move_to_free_name(self, source: str, destination: str) -> None:
         with self.parent(source) as (old_at, old), self.parent(destination) as (new_at, new):
-            names = (old_at, os.fsencode(old), new_at, os.fsencode(new))
             try:
-                _checked(_libc.renameat2(*names, _RENAME_NOREPLACE))
+                syscalls.rename(old_at, old, new_at, new, syscalls.RENAME_NOREPLACE)
             except OSError as error:
                 if error.errno != errno.EINVAL:
                     raise

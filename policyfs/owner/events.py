@@ -13,7 +13,7 @@ from stat import S_ISREG
 from typing import Any, BinaryIO, NamedTuple
 
 from policyfs.audit import VERSION
-from policyfs.policy.roots import is_within
+from policyfs.linux.paths import is_within
 
 _MAX_LINE_BYTES = 1 << 20
 

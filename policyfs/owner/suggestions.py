@@ -9,9 +9,9 @@ from stat import S_IFREG
 from typing import NamedTuple
 
 from policyfs.fs.assemble import Guarded
+from policyfs.linux.paths import is_within
 from policyfs.owner.survey import Entry, Survey
 from policyfs.policy.levels import HIDDEN, NORMAL, READ_ONLY, Level
-from policyfs.policy.roots import is_within
 from policyfs.policy.rules.builtin import DOT_ENV
 from policyfs.policy.rules.level_file import VERSION
 

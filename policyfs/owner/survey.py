@@ -7,10 +7,10 @@ from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
 from typing import TypeVar
 
 from policyfs.fs.assemble import Guarded
+from policyfs.linux.paths import is_within
 from policyfs.owner.refusals import Refusals, refusals, refusals_of_files
 from policyfs.policy.classifier import Place
 from policyfs.policy.levels import PROTECTED, Level, PolicyError, Rule
-from policyfs.policy.roots import is_within
 from policyfs.policy.rules.matcher import State
 
 T = TypeVar("T")

@@ -4,11 +4,8 @@ import os
 import stat
 from collections.abc import Sequence
 
+from policyfs.linux.paths import is_within
 from policyfs.policy.levels import PolicyError
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 class Roots:

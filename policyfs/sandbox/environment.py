@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection
 
+from policyfs.linux.paths import follow
 from policyfs.sandbox import system
-from policyfs.sandbox.paths import follow
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Collection, Iterator
 
-from policyfs.sandbox.paths import follow
+from policyfs.linux.paths import follow
 
 _CARRIED = (
     r"^(user\.(name|email)|init\.defaultbranch|safe\.directory|core\.(autocrlf|eol|excludesfile))$"

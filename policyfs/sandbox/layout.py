@@ -10,8 +10,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from policyfs.client import PrivateMount
+from policyfs.linux.mount_table import POLICYFS, MountTable
+from policyfs.linux.paths import below, entries, follow, inside
 from policyfs.sandbox import SandboxError, system
-from policyfs.sandbox.paths import MountTable, below, entries, follow, inside
 from policyfs.sandbox.toolchains import Toolchains
 
 _MAX_REBUILT_ENTRIES = 1000  # bubblewrap takes 9,000 arguments, and slows with each mount
@@ -113,7 +114,9 @@ class Layout:
 
     def arguments(self, mount: PrivateMount) -> list[str]:
         trashes = [f"{path}/.Trash{end}" for path in self._kinds for end in ("", f"-{os.getuid()}")]
-        private = self._spellings(mount.private_paths) | {*self._table.windows()}
+        # Other policies' views, and the host's processes, may show any host file.
+        windows = {each.mountpoint for each in self._table.of_kind("proc", POLICYFS)}
+        private = self._spellings(mount.private_paths) | windows
         private |= {*filter(os.path.lexists, trashes)}
         fresh = [path for path, kind in self._kinds.items() if kind is Kind.FRESH]
         hidden = {*private, *self._root_spellings, *self._secrets}

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policyfs.client import Launch, PrivateMount
+from policyfs.linux.paths import inside
 from policyfs.sandbox import environment
-from policyfs.sandbox.paths import inside
 
 
 class Request(NamedTuple):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from stat import S_IROTH, S_IRUSR, S_IXOTH
 
-from policyfs.sandbox.paths import entries
+from policyfs.linux.paths import entries
 
 FOLDERS = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"),

@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Collection, Mapping
 
+from policyfs.linux.paths import entries, follow, inside
 from policyfs.sandbox import system
-from policyfs.sandbox.paths import entries, follow, inside
 
 INTERPRETER = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 

@@ -8,8 +8,9 @@ import struct
 import termios
 from collections.abc import Iterator
 
-from policyfs.fs.disk.store import Store, through
+from policyfs.fs.disk.store import Store
 from policyfs.linux import syscalls
+from policyfs.linux.paths import through
 
 MODIFY, ATTRIB = 0x2, 0x4
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200

@@ -10,7 +10,7 @@ import select
 from collections.abc import Collection
 
 from policyfs.linux import syscalls
-from policyfs.linux.mounts import TABLE, parse_mounts
+from policyfs.linux.mount_table import POLICYFS, TABLE, parse
 
 
 class OwnMounts:
@@ -29,7 +29,7 @@ class OwnMounts:
 
     def _read(self) -> None:
         self._table.seek(0)
-        listed = parse_mounts(self._table.readall())
+        listed = (each for each in parse(self._table.readall()) if each.kind == POLICYFS)
         mounts = [each for each in listed if each.device not in self._beneath_roots]
         self._devices = frozenset(each.device for each in mounts)
         self.names = frozenset(os.fsencode(os.path.basename(each.mountpoint)) for each in mounts)

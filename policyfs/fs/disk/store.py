@@ -46,11 +46,6 @@ class Descriptor:
         os.close(self.fd)
 
 
-def through(fd: int) -> str:
-    """A path that means exactly this descriptor's file, for calls that refuse O_PATH ones."""
-    return f"/proc/self/fd/{fd}"
-
-
 class Store:
     def __init__(self, roots: Roots) -> None:
         self.volumes = Volumes()

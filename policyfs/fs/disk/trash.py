@@ -12,10 +12,10 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from policyfs.fs.disk.store import READ_FOLDER, Descriptor, Store
 from policyfs.linux import syscalls
+from policyfs.linux.paths import is_within
 from policyfs.policy import locations
 from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
-from policyfs.policy.roots import is_within
 from policyfs.policy.waiting import for_each
 
 _IDENTITY_KEY = "X-Policyfs-Identity"

@@ -13,16 +13,16 @@ import trio
 from pyfuse3 import FUSEError, RequestContext
 
 from policyfs.audit import AuditLog
-from policyfs.fs.disk.store import Descriptor, through
+from policyfs.fs.disk.store import Descriptor
 from policyfs.fs.kernel.dispatch import Dispatcher
 from policyfs.fs.tree.nodes import Node
 from policyfs.fs.tree.retries import Retries
 from policyfs.fs.tree.view import View
 from policyfs.fs.tree.watcher import Watcher
+from policyfs.linux.paths import is_within, through
 from policyfs.policy import links, waiting
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Decision, Denied
-from policyfs.policy.roots import is_within
 from policyfs.policy.waiting import Jobs, Pending
 
 P = ParamSpec("P")

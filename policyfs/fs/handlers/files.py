@@ -9,13 +9,14 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from policyfs.audit import AuditLog
 from policyfs.fs import locks
-from policyfs.fs.disk.store import HARMLESS, through
+from policyfs.fs.disk.store import HARMLESS
 from policyfs.fs.handlers.base import handler
 from policyfs.fs.handlers.names import Names
 from policyfs.fs.kernel import page_cache
 from policyfs.fs.tree.nodes import Node, stamp_of
 from policyfs.fs.tree.retries import Retry
 from policyfs.fs.tree.view import View
+from policyfs.linux.paths import through
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied
 from policyfs.policy.waiting import wait_for

@@ -10,10 +10,10 @@ from stat import S_IFDIR, S_IFMT, S_ISREG
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
 
-from policyfs.fs.disk.store import through
 from policyfs.fs.handlers.base import Handlers, handler
 from policyfs.fs.tree.attributes import NEVER_CACHED, WATCHED
 from policyfs.fs.tree.nodes import Folder, Node
+from policyfs.linux.paths import through
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied, StatDetail
 from policyfs.policy.levels import HIDDEN, PROTECTED

@@ -7,12 +7,12 @@ import time
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, SetattrFields
 
 from policyfs.audit import AuditLog
-from policyfs.fs.disk.store import through
 from policyfs.fs.handlers.base import Pinned, handler
 from policyfs.fs.handlers.lookups import Lookups
 from policyfs.fs.questions import PREFIX, Questions
 from policyfs.fs.tree.nodes import Node
 from policyfs.fs.tree.view import View
+from policyfs.linux.paths import through
 from policyfs.policy.classifier import Place
 from policyfs.policy.levels import PROTECTED
 

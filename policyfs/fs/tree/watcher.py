@@ -20,9 +20,9 @@ from policyfs.fs.disk import inotify
 from policyfs.fs.disk.store import is_folder
 from policyfs.fs.tree.nodes import Folder, Node, stamp_of
 from policyfs.fs.tree.view import View
+from policyfs.linux.paths import is_within
 from policyfs.policy.levels import PROTECTED
 from policyfs.policy.names import fold
-from policyfs.policy.roots import is_within
 
 log = logging.getLogger("policyfs")
 

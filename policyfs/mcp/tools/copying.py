@@ -7,12 +7,13 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from policyfs.linux.paths import is_within
 from policyfs.mcp import limits, saving
 from policyfs.mcp.errors import ToolError, Truncated, shown
 from policyfs.mcp.folders import NORMAL, open_folder, too_many_entries
 from policyfs.mcp.registry import Path, changes, tool
 from policyfs.mcp.tools.moving import Destination, ask_for_both, never_overwriting
-from policyfs.mcp.workspace import Workspace, is_within
+from policyfs.mcp.workspace import Workspace
 
 
 class _Step(NamedTuple):
@@ -49,7 +50,7 @@ def _step(space: Workspace, source: str, target: str, level: str) -> _Step:
 
 def _plan(space: Workspace, top: _Step) -> list[_Step]:
     """Folders come before what they hold."""
-    if is_within(top.target, [top.source]):
+    if is_within(top.target, top.source):
         raise ToolError("A directory cannot be copied into itself")
     with contextlib.suppress(FileNotFoundError):
         space.lstat(top.target)
@@ -96,7 +97,7 @@ def _steps_inside(space: Workspace, folder: _Step, top: _Step) -> Iterator[_Step
 def _link_step(space: Workspace, source: str, target: str, top: _Step) -> _Step:
     """The new link leads to the same file, or to that file's copy."""
     end = space.ask("stat", source).path
-    if is_within(end, [top.source]):
+    if is_within(end, top.source):
         end = top.target + end.removeprefix(top.source)
     text = os.path.relpath(end, os.path.dirname(target))
     space.mount.ask("symlink", target, text)

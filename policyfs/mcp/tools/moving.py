@@ -8,10 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from policyfs.client import Allowed, Refused
+from policyfs.linux.paths import is_within
 from policyfs.mcp.errors import ToolError, Truncated
 from policyfs.mcp.folders import Folder, open_folder
 from policyfs.mcp.registry import Path, changes, tool
-from policyfs.mcp.workspace import Workspace, is_within
+from policyfs.mcp.workspace import Workspace
 
 Destination = Annotated[str, Field(description="The full new path, which must not exist yet")]
 
@@ -29,7 +30,7 @@ def ask_for_both(space: Workspace, operation: str, old: str, new: str) -> tuple[
         allowed = space.ask(operation, old, new)
     except Refused as refused:
         # A hidden source is reported before a bad destination, so a missing one must be too.
-        if refused.cause != "chain" and is_within(old, space.roots):
+        if refused.cause != "chain" and is_within(old, *space.roots):
             with contextlib.suppress(PermissionError):
                 space.lstat(old)
         raise

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
+from policyfs.linux.paths import is_within
 from policyfs.mcp import globs, limits, ripgrep
 from policyfs.mcp.errors import ToolError, Truncated, shown
 from policyfs.mcp.folders import Folder, asked_folder, mark, too_many_entries
 from policyfs.mcp.registry import READS, Path, Pattern, Patterns, tool
-from policyfs.mcp.workspace import Workspace, is_within
+from policyfs.mcp.workspace import Workspace
 
 _NOTHING = "No matches found"
 
@@ -102,7 +103,7 @@ def _opened(space: Workspace, path: str) -> Iterator[tuple[str, int, bool]]:
 def _is_folder(space: Workspace, path: str) -> bool:
     """Only to choose the question, which then reports any fault."""
     with contextlib.suppress(OSError):
-        if is_within(path, space.roots) and not stat.S_ISLNK(mode := space.lstat(path).st_mode):
+        if is_within(path, *space.roots) and not stat.S_ISLNK(mode := space.lstat(path).st_mode):
             return stat.S_ISDIR(mode)
     with contextlib.suppress(OSError):
         return stat.S_ISDIR(space.lstat(space.ask("stat", path).path).st_mode)
