@@ -11,7 +11,8 @@ from policyfs.policy.levels import HIDDEN, NORMAL, Level
 from policyfs.policy.names import fold, is_deceptive, is_windows_alias
 from policyfs.policy.policy import Policy
 from policyfs.policy.rego.chain import Refusal
-from policyfs.policy.rego.rego_alike import Question
+
+Question = tuple[str, bool | None, str | None]  # operation, recursive, encoding
 
 STAT: Question = ("stat", None, None)
 READ: Question = ("readFile", None, "buffer")
@@ -29,11 +30,8 @@ class Checks:
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
         self._remembers = policy.chain is None or policy.chain.stable
-        seen = [policy.chain.as_seen(each) if policy.chain else None for each in _REMEMBERED]
-        # Each has a bit in Place.granted, shared with those that the chain cannot tell from it.
-        self._bits = {
-            each: 1 << seen.index(key) for each, key in zip(_REMEMBERED, seen, strict=True)
-        }
+        # Each has a bit in Place.granted. With no chain, one answer serves them all.
+        self._bits = {each: 1 << n if policy.chain else 1 for n, each in enumerate(_REMEMBERED)}
         self._readonly = policy.options.readonly
 
     def reach(self, place: Place) -> None:

@@ -158,3 +158,10 @@ def test_a_random_answer_is_never_reused(mount, root):
     view = mount(write_tree(root, {"a": b"\xff"}), rego=rego)
     results = [outcome((view / "a").read_bytes) for _ in range(100)]
     assert "EACCES" in results[results.index("ok") :]
+
+
+def test_a_file_that_may_be_listed_is_not_thereby_readable(root, mount):
+    write_tree(root, {"f": "text"})
+    view = mount(root, rego='allow if input.operation in {"stat", "readdir"}')
+    assert [path.stat().st_size for path in view.iterdir()] == [4]
+    assert content(view / "f") == "EACCES"

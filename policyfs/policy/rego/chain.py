@@ -1,14 +1,9 @@
-"""The Rego chain: its input document, how its evaluators combine, and which answers are reused."""
+"""The Rego chain: its input document, and how its evaluators combine."""
 
 import json
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring
 from typing import NamedTuple, Protocol
-
-from policyfs.policy.rego.path_tests import PathTests
-from policyfs.policy.rego.rego_alike import Question
-
-_MAX_ANSWERS = 4096
 
 
 class Evaluator(Protocol):
@@ -17,19 +12,13 @@ class Evaluator(Protocol):
     files: list[str]
     stable: bool  # the same input always gets the same answer
 
-    @property
-    def as_seen(self) -> Callable[[Question], Hashable]: ...
     def allows(self, document: str) -> bool: ...
-    def noting(self, tests: PathTests) -> "Evaluator | None": ...
     def describe(self, error: Exception) -> str: ...
 
 
 class Refusal(NamedTuple):
     reason: str
     failed: bool  # the evaluator broke, rather than answered
-
-
-_UNASKED = Refusal("", failed=True)
 
 
 class Chain:
@@ -41,17 +30,9 @@ class Chain:
         self.stable = all(evaluator.stable for evaluator in evaluators)
         listed = _valid_text(json.dumps(dict(headers), ensure_ascii=False))
         self._ending = f',"mcp_headers":{listed}}}' if headers else "}"
-        self._tests = PathTests()
-        self._twins = [twin for each in evaluators if (twin := each.noting(self._tests))]
-        self._tests.usable = len(self._twins) == len(evaluators)
-        self._answers: dict[Hashable, Refusal | None] = {}
 
     def identity(self) -> str:
         return repr((self.needs_all, self._ending, [each.identity for each in self.evaluators]))
-
-    def as_seen(self, question: Question) -> Hashable:
-        """Equal for questions that get the same answer on any one path."""
-        return tuple(evaluator.as_seen(question) for evaluator in self.evaluators)
 
     def refusal(
         self,
@@ -62,43 +43,7 @@ class Chain:
         encoding: str | None = None,
     ) -> Refusal | None:
         """Why the chain denies the operation, or None if it allows it."""
-        likeness = self._likeness(operation, path, destination, recursive, encoding)
-        refusal = self._answers.get(likeness, _UNASKED)
-        if refusal is not _UNASKED:
-            return refusal
-        document = self._document(operation, path, destination, recursive, encoding)
-        refusal = self._ask(document)
-        # The twins' run adds the tests on which this answer rests.
-        if likeness and self._twins_agree(document):
-            if len(self._answers) >= _MAX_ANSWERS:
-                self._answers.clear()
-            if likeness := self._likeness(operation, path, destination, recursive, encoding):
-                self._answers[likeness] = refusal
-        return refusal
-
-    def _likeness(
-        self,
-        operation: str,
-        path: str,
-        destination: str | None,
-        recursive: bool | None,
-        encoding: str | None,
-    ) -> Hashable:
-        """Equal for requests that no test noted so far tells apart. None: like no other."""
-        of_path = self._tests.outcomes(path)
-        of_destination = None if destination is None else self._tests.outcomes(destination)
-        if of_path is None or (of_destination is None and destination is not None):
-            return None
-        return operation, recursive, encoding, of_path, of_destination
-
-    def _twins_agree(self, document: str) -> bool:
-        """False too where a policy fails, even if another allows: its notes are then incomplete."""
-        for evaluator, twin in zip(self.evaluators, self._twins, strict=True):
-            if (answer := _answer(evaluator, document)) is None:
-                return False
-            if _answer(twin, document) is not answer:
-                self._tests.usable = False
-        return self._tests.usable
+        return self._ask(self._document(operation, path, destination, recursive, encoding))
 
     def _document(
         self,
@@ -133,13 +78,6 @@ class Chain:
             if self.needs_all:
                 break
         return refusal
-
-
-def _answer(evaluator: Evaluator, document: str) -> bool | None:
-    try:
-        return evaluator.allows(document)
-    except RuntimeError:
-        return None
 
 
 def _valid_text(text: str) -> str:

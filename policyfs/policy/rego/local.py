@@ -1,7 +1,6 @@
 """A local evaluator: Rego files run by regorus."""
 
 import contextlib
-import copy
 import json
 import os
 import re
@@ -12,10 +11,6 @@ import regorus
 
 from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
-from policyfs.policy.rego.path_tests import PathTests
-from policyfs.policy.rego.rego_alike import as_seen_by
-from policyfs.policy.rego.rego_flow import path_flow
-from policyfs.policy.rego.rego_twin import twin_engine
 from policyfs.policy.rego.syntax import builtins_called, require_single_value
 
 os.environ["RUST_LIB_BACKTRACE"] = "0"  # an error would otherwise take 0.1 s to describe
@@ -37,7 +32,7 @@ class LocalEvaluator:
             for file, source in sources.items():
                 _refuse_swallowed_rules(file, source)
                 self._engine.add_policy(file, source)
-            self._modules = modules = json.loads(self._engine.get_ast_as_json())
+            modules = json.loads(self._engine.get_ast_as_json())
             builtins = builtins_called(modules)
             self._unused = self._engine.clone()
             if not self.allows("{}"):
@@ -45,9 +40,7 @@ class LocalEvaluator:
         except RuntimeError as error:
             raise PolicyError(self.describe(error)) from None
         self.identity = repr((rule, sources, os.stat(regorus.__file__).st_ctime_ns))
-        self.as_seen = as_seen_by(modules)
         self.stable = not builtins & _CHANGING_BUILTINS
-        self._prints = "print" in builtins
 
     def allows(self, document: str) -> bool:
         with self._lock:
@@ -59,17 +52,6 @@ class LocalEvaluator:
             except BaseException as panic:  # how regorus's panics arrive
                 self._engine = self._unused.clone()
                 raise RuntimeError(f"regorus failed: {panic}") from None
-
-    def noting(self, tests: PathTests) -> "LocalEvaluator | None":
-        """A twin that notes each test of a path. None if tests are not all that the policy sees."""
-        flow = path_flow(self._modules) if self.stable and not self._prints else None
-        engine = twin_engine(self._modules, flow.sites, tests.note) if flow else None
-        if flow is None or engine is None:
-            return None
-        twin = copy.copy(self)
-        twin._engine, twin._unused = engine, engine.clone()
-        tests.lowers |= flow.lowers
-        return twin
 
     def describe(self, error: Exception) -> str:
         """One line from regorus's source excerpt and backtrace."""

@@ -11,7 +11,6 @@ import time
 from urllib.parse import quote, unquote, urlsplit
 
 from policyfs.policy.levels import PolicyError
-from policyfs.policy.rego.rego_alike import Question
 from policyfs.policy.waiting import wait_for
 
 DEFAULT_POLICY_PATH = "mcp/filesystem"
@@ -44,12 +43,6 @@ class RemoteEvaluator:
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._idle: list[http.client.HTTPConnection] = []
         self._timed_out_at = 0.0
-
-    def noting(self, tests: object) -> None:
-        return None
-
-    def as_seen(self, question: Question) -> Question:
-        return question
 
     def allows(self, document: str) -> bool:
         queued_at = time.monotonic()

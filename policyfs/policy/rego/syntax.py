@@ -81,34 +81,6 @@ def _arguments_wanted(builtin: str) -> int | None:
     return None
 
 
-def input_fields(modules: list[Any]) -> list[str] | None:
-    """One for each use of `input`. None unless each plainly reads one field of the real input."""
-    trees = [module["ast"] for module in modules]
-    fields = [each["field"][1] for each in find(trees, "RefDot") if is_input(each["refr"])]
-    calls = [each for each in find(trees, "Call") if dotted(each["fcn"]).startswith("object.")]
-    if mentions("object", modules) == len(calls):  # or the policy redefines it
-        got = [each["params"] for each in calls if dotted(each["fcn"]) == "object.get"]
-        fields += [name for each in got if is_input(each[0]) for name in names(each[1:2]) or ()]
-    imported = [each["value"] for tree in trees for each in find(tree["imports"], "Var")]
-    uses = sum(each["value"] == "input" for each in find(trees, "Var"))
-    is_plain = uses == len(fields) and "input" not in imported and not any(find(trees, "with_mods"))
-    return fields if is_plain else None
-
-
-def is_input(term: Any) -> bool:
-    return bool(term.get("Var", {}).get("value") == "input")
-
-
-def mentions(name: str, modules: list[Any]) -> int:
-    return sum(len(re.findall(rf"\b{name}\b", each["source"]["contents"])) for each in modules)
-
-
-def names(terms: list[Any]) -> set[str] | None:
-    """None unless each term is a string that holds one word."""
-    found = {term.get("String", {}).get("value", "") for term in terms}
-    return found if all(name.isidentifier() for name in found) else None
-
-
 def _package(module: Any) -> str:
     return f"data.{dotted(module['ast']['package']['refr'])}"
 
