@@ -7,7 +7,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from stat import S_ISDIR, S_ISLNK
+from stat import S_ISDIR, S_ISLNK, S_ISVTX
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from policyfs.fs.disk.store import READ_FOLDER, Descriptor, Store
@@ -21,6 +21,7 @@ from policyfs.policy.waiting import for_each
 _IDENTITY_KEY = "X-Policyfs-Identity"
 _SUFFIX = ".trashinfo"
 _OWN_FOLDER = READ_FOLDER | os.O_NOFOLLOW
+_ABOVE = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Trash:
@@ -93,37 +94,46 @@ class Trash:
     def _contents(
         self, at: int, name: str, place: Place
     ) -> Iterator[tuple[Place, int, str | None]]:
-        pending = [(name, place, os.lstat(name, dir_fd=at))]
-        while pending:
-            path, place, found = pending.pop()
-            yield (
-                place,
-                found.st_mode,
-                os.readlink(path, dir_fd=at) if S_ISLNK(found.st_mode) else None,
-            )
-            if S_ISDIR(found.st_mode):
-                with Descriptor(os.open(path, _OWN_FOLDER, dir_fd=at)) as folder:
-                    for each in os.listdir(folder):
-                        below = os.lstat(each, dir_fd=folder)
-                        child = self._gate.classifier.by_name_alone(place, each)
-                        pending.append((f"{path}/{each}", child, below))
+        """One descriptor goes down and up again, so that no depth is too much for it."""
+        fd, levels = os.dup(at), [[(name, place)]]
+        try:
+            while levels:
+                if not levels[-1]:
+                    levels.pop()
+                    fd = _step(fd, "..")
+                    continue
+                name, place = levels[-1].pop()
+                mode = os.lstat(name, dir_fd=fd).st_mode
+                yield place, mode, os.readlink(name, dir_fd=fd) if S_ISLNK(mode) else None
+                if S_ISDIR(mode) and (names := _names(fd, name)):
+                    fd, child = _step(fd, name), self._gate.classifier.by_name_alone
+                    levels.append([(each, child(place, each)) for each in names])
+        finally:
+            os.close(fd)
 
     def _trash_folders(self, path: str, make: bool) -> Iterator[tuple[int, int]]:
-        """`info` and `files` of the home trash, the volume's, and as a last resort the root's."""
-        root = min(
-            (each for each in self._gate.classifier.roots.paths if is_within(path, each)), key=len
-        )
+        """`info` and `files` of the home trash, the volume's two, and lastly the root's."""
+        roots = self._gate.classifier.roots
+        root = min((each for each in roots.paths if is_within(path, each)), key=len)
         volume = os.path.dirname(path)
         while not os.path.ismount(volume):
             volume = os.path.dirname(volume)
-        own = f".Trash-{os.geteuid()}"
+        user = os.geteuid()
         home = os.path.realpath(locations.home_trash())
-        for trash in dict.fromkeys([home, os.path.join(volume, own), os.path.join(root, own)]):
+        shared = os.path.join(volume, ".Trash", str(user))
+        own = [os.path.join(top, f".Trash-{user}") for top in (volume, root)]
+        for trash in dict.fromkeys([home, shared, *own]):
+            above, name = os.path.split(trash)
             with contextlib.ExitStack() as held:
                 try:
-                    if make:
-                        os.makedirs(os.path.dirname(trash), 0o700, exist_ok=True)
-                    top = held.enter_context(_own_folder(None, trash, make))
+                    if make and trash == home:
+                        os.makedirs(above, 0o700, exist_ok=True)
+                    at = held.enter_context(Descriptor(os.open(above, _ABOVE)))
+                    if trash == shared and not os.fstat(at).st_mode & S_ISVTX:
+                        continue  # another user could replace our folder in it
+                    top = held.enter_context(_own_folder(at, name, make))
+                    if make and (trash != home or roots.contain(home)):
+                        _hide_from_git(top)
                     info = held.enter_context(_own_folder(top, "info", make))
                     files = held.enter_context(_own_folder(top, "files", make))
                 except OSError:
@@ -131,7 +141,25 @@ class Trash:
                 yield info, files
 
 
-def _own_folder(at: int | None, name: str, make: bool) -> Descriptor:
+def _hide_from_git(trash: int) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+    with Descriptor(os.open(".gitignore", flags, 0o600, dir_fd=trash)) as fd:
+        os.write(fd, b"*\n")
+
+
+def _names(at: int, folder: str) -> list[str]:
+    with Descriptor(os.open(folder, _OWN_FOLDER, dir_fd=at)) as fd:
+        return os.listdir(fd)
+
+
+def _step(fd: int, name: str) -> int:
+    """Exchanges a folder's descriptor for that of a name in it."""
+    next_fd = os.open(name, _OWN_FOLDER, dir_fd=fd)
+    os.close(fd)
+    return next_fd
+
+
+def _own_folder(at: int, name: str, make: bool) -> Descriptor:
     if make:
         with contextlib.suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=at)
