@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import queue
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -15,13 +14,12 @@ from policyfs.policy.decision import CHANGES, Decision, Verdict
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import audit_logs
 from policyfs.policy.options import Options
+from policyfs.policy.secrets.credentials import has_secret_shape, suggests_credential
 
 VERSION = 1
 MAX_LOG_BYTES = 10 << 20
 _MAX_QUEUED = 10_000
 _MAX_BATCH = 64  # keeps one write well below a log's size
-_CREDENTIAL = r"(?i)auth|token|secret|passw|cookie|credential|key|jwt|signature"
-_CREDENTIAL_VALUE = r"(?i)^(bearer |basic |eyJ|gh[a-z]_|github_pat_|glpat-|sk-|xox|AKIA)|://.*@"
 
 _Event = tuple[float, Decision, int, int, str | None]
 
@@ -139,7 +137,7 @@ class AuditLog:
 
 
 def _is_credential(key: str, value: str) -> bool:
-    return bool(re.search(_CREDENTIAL, key) or re.search(_CREDENTIAL_VALUE, value))
+    return suggests_credential(key) or has_secret_shape(value)
 
 
 def _process(thread: int) -> tuple[int, str | None]:

@@ -32,6 +32,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--readonly", action="store_true", help="fail every change")
     add("--allow-secrets", action="store_true", help="drop the built-in secret rules")
+    add("--redact", action="store_true", help="show built-in secrets with their values masked")
     add(
         "--not-secret",
         action="append",
@@ -64,6 +65,7 @@ def policy_options(arguments: argparse.Namespace, roots: Sequence[str]) -> Optio
         headers=dict(map(parse_header, arguments.mcp_header)),
         readonly=arguments.readonly,
         allow_secrets=arguments.allow_secrets,
+        redact=arguments.redact,
         not_secret=tuple(arguments.not_secret),
         git=arguments.git,
         insecure_open=arguments.insecure_open,

@@ -26,6 +26,7 @@ _COLOURS = {
     "green": "normal allow ok",
     "yellow": "read_only redact warning",
     "magenta": "protected missing",
+    "cyan": "redacted",
     "red": "hidden deny failed",
 }
 _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.split()}

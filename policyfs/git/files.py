@@ -14,7 +14,7 @@ from stat import S_ISREG
 from typing import Any
 
 from policyfs.policy.classifier import Classifier, Place
-from policyfs.policy.levels import PROTECTED
+from policyfs.policy.levels import REDACTED
 from policyfs.policy.locations import state_folder
 
 MAX_FILE_BYTES = 256 << 20
@@ -42,7 +42,7 @@ class Files:
         self._roots = classifier.roots
 
     def is_closed(self, path: str) -> bool:
-        return place_by_name(self._classifier, path).level >= PROTECTED
+        return place_by_name(self._classifier, path).level >= REDACTED
 
     def is_out_of_reach(self, path: str) -> bool:
         return not self._roots.contain(path) or self.is_closed(path)

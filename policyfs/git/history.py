@@ -7,7 +7,7 @@ from policyfs.git.files import place_by_name, recall, remember
 from policyfs.git.layout import Layout
 from policyfs.linux.paths import is_within
 from policyfs.policy.classifier import Classifier, Place
-from policyfs.policy.levels import PROTECTED
+from policyfs.policy.levels import REDACTED
 from policyfs.policy.policy import Policy, spellings
 
 
@@ -52,7 +52,7 @@ def denied_paths(
                 folder = child(folder, each)
             folders[above] = folder
         place = child(folder, name)
-        if place.level >= PROTECTED:
+        if place.level >= REDACTED:
             yield place.path
         elif chain and path not in readable and classifier.roots.contain(place.path):
             check_time()

@@ -1,4 +1,4 @@
-"""The four security levels, and the rules that assign them."""
+"""The security levels, and the rules that assign them."""
 
 from enum import IntEnum
 
@@ -8,15 +8,16 @@ class Level(IntEnum):
 
     NORMAL = 0
     READ_ONLY = 1
-    PROTECTED = 2
-    HIDDEN = 3
+    REDACTED = 2  # read with its secret values masked; the real content is as closed as PROTECTED
+    PROTECTED = 3
+    HIDDEN = 4
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
 
-NORMAL, READ_ONLY, PROTECTED, HIDDEN = Level
+NORMAL, READ_ONLY, REDACTED, PROTECTED, HIDDEN = Level
 
 
 class Rule:

@@ -14,6 +14,7 @@ class Options(NamedTuple):
     headers: Mapping[str, str] = MappingProxyType({})
     readonly: bool = False
     allow_secrets: bool = False
+    redact: bool = False  # what the built-in rules would hide is shown masked
     not_secret: Sequence[str] = ()
     git: Literal["hidden", "safe", "visible"] | None = None
     insecure_open: bool = False

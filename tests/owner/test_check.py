@@ -34,6 +34,7 @@ def test_draws_the_tree_with_untouched_folders_collapsed(root, levels):
         "",
         "normal     3 files  4 folders",
         "read_only  1 file   2 folders",
+        "redacted   0 files  0 folders",
         "protected  1 file   0 folders",
         "hidden     2 files  2 folders",
     ]
@@ -161,7 +162,13 @@ def test_nested_roots_are_counted_once_and_mounts_are_not_entered(root, tmp_path
     mount(other, at=root / "view")
     found = report("check", root, root / "sub", other)
     assert found["roots"] == [str(root), str(other)]
-    assert found["files"] == {"normal": 2, "read_only": 0, "protected": 0, "hidden": 0}
+    assert found["files"] == {
+        "normal": 2,
+        "read_only": 0,
+        "redacted": 0,
+        "protected": 0,
+        "hidden": 0,
+    }
 
 
 def test_a_very_deep_tree_is_drawn(root):

@@ -12,15 +12,19 @@ _SECRETS = """
     .env~ .env.swp ..env.swp .env.bak #.env# .#.env .netrc~ .netrc.swp tls.pem~ tls.key.bak
     tls.key.orig .tls.key.swp .tls.pem.swo #tls.pem# .credentials.json.swp credentials.json.~1~
     .id_rsa.swp .env.example.local not_node_modules/a.pem folder/.env/production
+    prod.env .env_prod .env-prod .dev.vars a.tfstate a.tfstate.backup .pgpass .vault-token .kube/a
+    .azure/a .docker/config.json .config/gh/hosts.yml .config/gcloud/a .history/.env_20270104120000
+    .history/credentials_20270104120000.json
 """
 _HARMLESS = """
     .env.example .env.sample .env.template upper/.ENV.EXAMPLE .env.local.example .env.example~
     .envrc env environment.py keys.py a.keyboard a.pem.md ssh/config credentials.py
     lib/site-packages/certifi/cacert.pem node_modules/a/.npmrc node_modules/a/test/.env
     .cache/uv/archive/a.pem .cargo/registry/src/a.key venv/.env/pyvenv.cfg venv/.env/bin/python
-    venv/.env/lib/site-packages/cacert.pem
+    venv/.env/lib/site-packages/cacert.pem example.env .env-sample .docker/Dockerfile .config/ghc/a
 """
-SECRETS, HARMLESS = _SECRETS.split(), _HARMLESS.split()
+_COPIES = [".env copy", ".env copy 2", "credentials (1).json", "credentials - Copy.json"]
+SECRETS, HARMLESS = _SECRETS.split() + _COPIES, _HARMLESS.split()
 
 
 def hidden_of(view, paths):
@@ -30,7 +34,7 @@ def hidden_of(view, paths):
 def test_secrets_are_hidden_and_their_lookalikes_are_not(mount, root):
     view = mount(write_tree(root, dict.fromkeys(SECRETS + HARMLESS, "x")))
     assert hidden_of(view, SECRETS + HARMLESS) == SECRETS
-    assert sorted(sh("find . -type f -printf '%P\\n'", view).split()) == sorted(HARMLESS)
+    assert sorted(sh("find . -type f -printf '%P\\n'", view).splitlines()) == sorted(HARMLESS)
 
 
 def test_a_secret_cannot_be_created(mount, root):
