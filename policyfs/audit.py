@@ -19,6 +19,7 @@ from policyfs.policy.secrets.credentials import has_secret_shape, suggests_crede
 VERSION = 1
 MAX_LOG_BYTES = 10 << 20
 _MAX_QUEUED = 10_000
+_MAX_REFUSED_PATHS = 10_000
 _MAX_BATCH = 64  # keeps one write well below a log's size
 
 _Event = tuple[float, Decision, int, int, str | None]
@@ -26,7 +27,7 @@ _Event = tuple[float, Decision, int, int, str | None]
 
 class AuditLog:
     def __init__(self, options: Options, mountpoint: str) -> None:
-        self.denied = 0
+        self.refused: dict[str, Decision] = {}  # by path, whether or not the log is on
         self.wants_allowed = options.audit in ("changes", "all")
         self._mode = options.audit
         self._mountpoint = mountpoint
@@ -50,7 +51,7 @@ class AuditLog:
 
     def record(self, decision: Decision, pid: int, uid: int) -> None:
         if decision.verdict is not Verdict.ALLOW:
-            self.denied += 1
+            self._keep_refusal(decision)
         elif self._mode != "all" and decision.operation not in CHANGES:
             return
         if self._mode == "off":
@@ -62,6 +63,14 @@ class AuditLog:
         if self._writer is None:
             self._writer = threading.Thread(target=self._write_all, daemon=True)
             self._writer.start()
+
+    def _keep_refusal(self, decision: Decision) -> None:
+        if earlier := self.refused.get(decision.path):
+            wanted = earlier.operation not in CHANGES  # the look that came before the attempt
+        else:
+            wanted = len(self.refused) < _MAX_REFUSED_PATHS
+        if wanted and decision.verdict is not Verdict.REDACT:
+            self.refused[decision.path] = decision
 
     def close(self) -> None:
         if self._writer:

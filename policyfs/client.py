@@ -163,7 +163,8 @@ class PrivateMount(Mount):
         super().__init__(report["mountpoint"])
         self.daemon = daemon
         self.private_paths: list[str] = report["private_paths"]  # for a sandbox to cover
-        self.denied = 0  # known after `close`
+        self.start_report = report
+        self.end_report: dict[str, Any] = {}  # filled by `close`, unless the daemon died
         self._attached = True
 
     def detach(self) -> None:
@@ -184,4 +185,4 @@ class PrivateMount(Mount):
         except subprocess.TimeoutExpired:
             self.daemon.kill()
             return
-        self.denied = json.loads(report or "{}").get("denied", 0)
+        self.end_report = json.loads(report or "{}")

@@ -31,16 +31,25 @@ def serve_private(label: str, tell: Callable[[str], None]) -> None:
         return _report({"error": str(error)})
     try:
         daemon.mount()
-        hidden = sorted(daemon.guarded.gate.policy.private_paths())
-        daemon.on_live = lambda: _report({"mountpoint": mountpoint, "private_paths": hidden})
+        start = {"mountpoint": mountpoint, **_start_report(daemon)}
+        daemon.on_live = lambda: _report(start)
         daemon.serve(until=functools.partial(trio.lowlevel.wait_readable, 0))
-        _report({"denied": daemon.audit.denied})
+        _report(_end_report(daemon))
     except PolicyError as error:
         _report({"error": str(error)})
     finally:
         with contextlib.suppress(OSError):
             os.rmdir(mountpoint)
     return None
+
+
+def _start_report(daemon: Daemon) -> dict[str, object]:
+    return {"private_paths": sorted(daemon.guarded.gate.policy.private_paths())}
+
+
+def _end_report(daemon: Daemon) -> dict[str, object]:
+    refused = daemon.audit.refused.values()
+    return {"refused": [each._asdict() | {"verdict": each.verdict.value} for each in refused]}
 
 
 def _own_folder() -> str:

@@ -21,8 +21,15 @@ class Request(NamedTuple):
     network: bool
 
 
-def run(request: Request, tell: Callable[[str], None]) -> int:
-    """Returns the command's exit code, or dies of the signal that it died of."""
+class Outcome(NamedTuple):
+    status: int  # the command's exit code, or minus the signal that it died of
+    interrupted: bool  # by a Ctrl-C that only the sandbox's terminal saw
+    notices: list[str]
+    report: Mapping[str, Any]  # the daemon's last words
+
+
+def run(request: Request, tell: Callable[[str], None]) -> Outcome:
+    """`tell` gets what the owner should know before the command starts."""
     _fill_closed_streams()
     roots = request.options["roots"] or ["/"]
     variables = environment.for_command()
@@ -61,26 +68,33 @@ def run(request: Request, tell: Callable[[str], None]) -> int:
         try:
             mount.detach()
             streams.handed_over()
-            code_or_signal = os.waitstatus_to_exitcode(supervisor.wait())
+            status = os.waitstatus_to_exitcode(supervisor.wait())
         finally:
             sandbox.stop()
             lost_output = streams.finish()
         daemon_died = mount.daemon.poll() is not None
 
-    with contextlib.suppress(OSError):  # the terminal may have hung up
-        if lost_output:
-            tell(lost_output)
-        if daemon_died:
-            tell(
-                "the mount's daemon died while the command ran; the roots were closed from then on"
-            )
-        if mount.denied:
-            tell(_denials(mount.denied, request.options))
-    if code_or_signal < 0:
-        typed = bool(streams.terminal and streams.terminal.interrupt_was_typed())
-        _die_of(-code_or_signal, whole_job=typed and -code_or_signal == signal.SIGINT)
-        return 128 - code_or_signal
-    return code_or_signal or int(bool(lost_output))
+    notices = [lost_output] if lost_output else []
+    if daemon_died:
+        notices.append(
+            "the mount's daemon died while the command ran; the roots were closed from then on"
+        )
+    typed = bool(streams.terminal and streams.terminal.interrupt_was_typed())
+    interrupted = typed and status == -signal.SIGINT
+    return Outcome(status or int(bool(lost_output)), interrupted, notices, mount.end_report)
+
+
+def end_like_the_command(outcome: Outcome) -> int:
+    """Returns its exit code, or dies of the signal that it died of."""
+    if outcome.status >= 0:
+        return outcome.status
+    number = -outcome.status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+        signal.signal(number, signal.SIG_DFL)
+    # A script around us stops at Ctrl-C only if it gets the signal too.
+    os.kill(0 if outcome.interrupted else os.getpid(), number)
+    return 128 + number
 
 
 def _fill_closed_streams() -> None:
@@ -101,19 +115,3 @@ def _own_code_within_reach(request: Request, mount: PrivateMount) -> str | None:
                 if mount.level(relative) == "normal":
                     return path
     return None
-
-
-def _denials(count: int, options: Mapping[str, Any]) -> str:
-    counted = "1 operation was denied" if count == 1 else f"{count} operations were denied"
-    if options["audit"] == "off":
-        return counted
-    chosen = f" --audit-log {options['audit_log']}" if options["audit_log"] else ""
-    return f"{counted}; see `policyfs log{chosen}`"
-
-
-def _die_of(number: int, whole_job: bool) -> None:
-    """A script around us stops at Ctrl-C only if it gets the signal too."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
-        signal.signal(number, signal.SIG_DFL)
-    os.kill(0 if whole_job else os.getpid(), number)

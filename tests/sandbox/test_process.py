@@ -107,10 +107,3 @@ def test_the_roots_close_when_the_daemon_dies(project):
     assert out == ""
     assert "daemon died" in errors
     assert not (project / "new").exists()
-
-
-def test_one_line_counts_the_denials(sandboxed):
-    assert sandboxed("cat notes").stderr == ""
-    done = sandboxed("cat .env 2>/dev/null")
-    assert done.stderr == "policyfs: 1 operation was denied; see `policyfs log`\n"
-    assert ".env" in output(policyfs("log"))
