@@ -29,25 +29,35 @@ def spans(segments, path):
     return bool(path) and glob(segments[0], path[0]) and spans(segments[1:], path[1:])
 
 
-def covers(pattern, path, roots):
-    """Whether the pattern matches the path or a folder above it."""
+def depths(pattern, path, roots):
+    """The lengths of the path's beginnings that the pattern matches."""
     segments = pattern.strip().replace("\\", "/").removesuffix("/").split("/")
-    if len(segments) == 1:
-        return any(glob(segments[0], name) for name in path)
-    return any(
-        path[: len(root)] == root and spans(segments, path[len(root) : end])
+    anchored = len(segments) > 1
+    while segments and segments[-1] == "**":
+        segments.pop()
+    segments = segments or ["*"]
+    if not anchored:
+        return [end for end, name in enumerate(path, 1) if glob(segments[0], name)]
+    return [
+        end
         for root in roots
         for end in range(len(root) + 1, len(path) + 1)
+        if path[: len(root)] == root and spans(segments, path[len(root) : end])
+    ]
+
+
+def holds(rule, path, roots):
+    """An exception lifts a match only if it reaches into the root that the match lies in."""
+    tops = [len(root) for root in roots if path[: len(root)] == root]
+    excepted = [end for each in rule["except"] for end in depths(each, path, roots)]
+    return any(
+        max(excepted, default=0) <= max((top for top in tops if top < end), default=0)
+        for end in depths(rule["pattern"], path, roots)
     )
 
 
 def model(rules, path, roots):
-    levels = [
-        Level[rule["level"].upper()]
-        for rule in rules
-        if covers(rule["pattern"], path, roots)
-        and not any(covers(each, path, roots) for each in rule["except"])
-    ]
+    levels = [Level[rule["level"].upper()] for rule in rules if holds(rule, path, roots)]
     # No exception reaches into a folder that cannot be entered.
     above = model(rules, path[:-1], roots) if path else NORMAL
     return max([*levels, above if above >= PROTECTED else NORMAL])

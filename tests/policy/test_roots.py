@@ -130,3 +130,12 @@ def test_allow_other_admits_users_as_modes_and_levels_permit(public, mount):
     assert {(each.lstat().st_uid, each.lstat().st_gid) for each in (root / "drop").iterdir()} == {
         (12345, 12345)
     }
+
+
+@pytest.mark.parametrize("way", ["public/app", "public", "node_modules/app", ".cache/uv/app"])
+def test_an_exception_that_matches_above_the_root_lifts_nothing_in_it(mount, tmp_path, way):
+    files = ["a.sql", "tls.key", "public/b.sql", "node_modules/tls.key"]
+    root = write_tree(tmp_path / way, dict.fromkeys(files, "secret"))
+    rules = [{"pattern": "*.sql", "level": "hidden", "except": ["public"]}]
+    view = mount(root, "--not-secret", "app", levels=rules)
+    assert [name for name in files if content(view / name) == "secret"] == files[2:]

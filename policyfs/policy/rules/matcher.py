@@ -16,7 +16,7 @@ _MAX_STATES = 20_000
 class _Position:
     """A point in the tree of patterns, which share their common beginnings."""
 
-    __slots__ = ("also", "any_depth", "covers", "exempts", "loops", "next", "restricts")
+    __slots__ = ("also", "any_depth", "covers", "exempts", "loops", "next", "restores", "restricts")
 
     def __init__(self, loops: bool = False) -> None:
         self.next: dict[Segment, _Position] = {}
@@ -26,6 +26,7 @@ class _Position:
         self.restricts = False  # a rule, not only an exception, goes on from here
         self.covers: list[Rule] = []
         self.exempts: list[Rule] = []
+        self.restores: list[Rule] = []  # at a root: no exception that matched above it holds on
 
 
 class State:
@@ -90,6 +91,7 @@ class Matcher:
                 segment = self._index.add(name, literal=True)
                 position = position.next.setdefault(segment, _Position())
             position.also = also
+            position.restores = list(self._with_exceptions) if exempting in also else []
         self.start = self._state(_closure([top, self._anywhere]), NO_RULE, (), frozenset(), NORMAL)
 
     def _add(self, pattern: Pattern, at_root: _Position, restricts: bool) -> _Position:
@@ -135,6 +137,7 @@ class Matcher:
             reached += [position.next[each] for each in segments if each in position.next]
         exempt = state.exempt.union(*(position.exempts for position in reached))
         covering = {*state.revocable}.union(*(position.covers for position in reached)) - exempt
+        exempt = exempt.difference(*(position.restores for position in reached))
         floor, revocable = state.floor, []
         for rule in sorted(covering, key=self._order.__getitem__):
             # Nothing below a protected or hidden folder can be reached, so no exception helps.
