@@ -21,6 +21,8 @@ class Bubblewrap:
     def __init__(self, network: bool) -> None:
         self._fds: list[int] = []
         self._words = [*_ISOLATION, "--seccomp", self.data(syscall_filter.program())]
+        if os.geteuid() == 0:
+            self._words += ["--cap-add", "CAP_SETPCAP"]  # for `init`, which gives it up
         if not network:
             self._words.append("--unshare-net")
         self.channel, self._far_end = (

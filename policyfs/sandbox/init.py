@@ -18,7 +18,8 @@ MESSAGE_BYTES = 3
 READY, CHANGED = b"r", b"w"  # to the supervisor; CHANGED carries a wait status
 SIGNAL, SIGNAL_JOB, RESUME = b"k", b"j", b"c"  # from it; RESUME says whether in the foreground
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 4, 24
+_CAPABILITY_VERSION_3, _MOST_CAPABILITIES = 0x20080522, 64
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _LANDLOCK_VERSION_WITH_SCOPES, _SCOPE_ABSTRACT_SOCKETS = 6, 1
 
@@ -36,8 +37,17 @@ def receive(channel: int) -> tuple[bytes, int]:
     return message[:1], int.from_bytes(message[1:])
 
 
+def _drop_capabilities() -> None:
+    """bubblewrap empties the bounding set only in a user namespace, and root gets none."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    for capability in range(_MOST_CAPABILITIES):
+        libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability))
+    if libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()):
+        sys.exit(f"capset: {os.strerror(ctypes.get_errno())}")
+
+
 def _confine() -> None:
-    """Abstract sockets belong to the network, which is shared. Linux 6.12 can fence them off."""
+    """Abstract sockets come with the host's network. Linux 6.12 can fence them off."""
     libc, long = ctypes.CDLL(None, use_errno=True), ctypes.c_long
     libc.prctl(_PR_SET_DUMPABLE, long(0))  # keeps the command out of this process
     if libc.syscall(_LANDLOCK_CREATE_RULESET, None, long(0), 1) >= _LANDLOCK_VERSION_WITH_SCOPES:
@@ -69,7 +79,8 @@ class _Job:
             os.tcsetpgrp(self._terminal, os.getpid())
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
-        os.closerange(3, 1 << 30)
+        # Without close_range (Linux 5.9), Python tries each number in the range.
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -105,6 +116,7 @@ def _become(command: list[bytes], environment: dict[bytes, bytes]) -> None:
 def _main(channel: int, orders_fd: int) -> None:
     with open(orders_fd, "rb") as orders:
         command, environment, streams, terminal, front = marshal.load(orders)
+    _drop_capabilities()
     _confine()
     job = _Job(terminal)
     woken, waker = os.pipe2(os.O_NONBLOCK)

@@ -24,7 +24,7 @@ cat /proc/self/fd/7/.env /proc/self/fd/8
 here=$PWD; cd /
 umount -l "$here"; cat "$here/.env"
 unshare -Urm sh -c 'umount -l "$1"; cat "$1/.env"' - "$here"
-grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status
+grep -E '^(Cap|NoNewPrivs)' /proc/self/status
 """
 CONNECT = """
 import socket, sys
@@ -45,9 +45,8 @@ def test_no_route_leads_to_a_hidden_file(tmp_path, project, start):
     (project / "link").symlink_to(project / ".env")
     (tmp_path / "beside").write_text(SECRET)
     script = f"cd root; policyfs run -- bash -c {shlex.quote(EVERY_ROUTE)} 7<. 8<.env </dev/null"
-    none = "0" * 16
-    expected = f"open\nCapPrm:\t{none}\nCapEff:\t{none}\nNoNewPrivs:\t1\n"
-    assert output(start(script, tmp_path)) == expected
+    none = "".join(f"Cap{each}:\t{0:016}\n" for each in ("Inh", "Prm", "Eff", "Bnd", "Amb"))
+    assert output(start(script, tmp_path)) == f"open\n{none}NoNewPrivs:\t1\n"
 
 
 def test_secrets_made_or_saved_anew_after_the_start_stay_hidden(project):
