@@ -5,6 +5,7 @@ import ctypes
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -177,7 +178,12 @@ class PrivateMount(Mount):
             with contextlib.suppress(OSError):
                 os.rmdir(self.mountpoint)
 
+    def wake(self) -> None:
+        """If the daemon has been stopped, no process that waits for it can end."""
+        self.daemon.send_signal(signal.SIGCONT)
+
     def close(self) -> None:
+        self.wake()
         self.detach()
         super().close()
         try:

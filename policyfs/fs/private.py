@@ -8,6 +8,7 @@ import contextlib
 import functools
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from stat import S_ISDIR
@@ -15,13 +16,14 @@ from stat import S_ISDIR
 import trio
 
 from policyfs.fs.daemon import Daemon
-from policyfs.linux import mounts
+from policyfs.linux import mounts, syscalls
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import private_mounts_folder
 from policyfs.policy.options import Options
 
 
 def serve_private(label: str, tell: Callable[[str], None]) -> None:
+    syscalls.signal_at_parents_end(signal.SIGCONT)  # a stopped daemon would not see its input end
     options = Options(**json.loads(sys.stdin.buffer.readline()))
     try:
         mountpoint = os.path.join(_own_folder(), f"{label}-{os.getpid()}-{os.urandom(4).hex()}")

@@ -17,6 +17,7 @@ _pack_open_how = _OPEN_HOW.pack
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_DEVICE_AT = 0x1000, 0x4000, 136
 _CAPABILITY_VERSION_3, _CAP_SYS_RESOURCE = 0x20080522, 24
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
+_PR_SET_PDEATHSIG = 1
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
@@ -75,6 +76,11 @@ def inotify_add_watch(fd: int, path: str, mask: int) -> int:
 
 def inotify_rm_watch(fd: int, watch: int) -> None:
     _libc.inotify_rm_watch(fd, watch)  # fails only if the kernel has dropped it already
+
+
+def signal_at_parents_end(number: int) -> None:
+    """The kernel sends it when the thread that started this process ends, however it does."""
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0)
 
 
 def keep_capabilities_as_other_users() -> None:

@@ -63,13 +63,14 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         arguments = [*layout.arguments(mount), *last_words]
         if code := _own_code_within_reach(request, mount):
             tell(f"warning: policyfs itself loads code from {code}, which the command can change")
-        supervisor = Supervisor(sandbox.channel, streams)
+        supervisor = Supervisor(sandbox.channel, streams, on_signal=mount.wake)
         sandbox.start(arguments, request.command, variables, streams)
         try:
             mount.detach()
             streams.handed_over()
             status = os.waitstatus_to_exitcode(supervisor.wait())
         finally:
+            mount.wake()
             sandbox.stop()
             lost_output = streams.finish()
         daemon_died = mount.daemon.poll() is not None

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+from collections.abc import Callable
 
 from policyfs.sandbox import init
 from policyfs.sandbox.streams import Streams
@@ -17,7 +18,7 @@ _WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
 class Supervisor:
     """From its creation, signals are kept for the command."""
 
-    def __init__(self, channel: int, streams: Streams) -> None:
+    def __init__(self, channel: int, streams: Streams, on_signal: Callable[[], None]) -> None:
         self._channel = channel
         self._streams = streams
         self._terminal = streams.terminal
@@ -25,7 +26,7 @@ class Supervisor:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (*_FOR_THE_JOB, *_FOR_THE_COMMAND, signal.SIGWINCH):
             if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda *_: None)
+                signal.signal(number, lambda *_: on_signal())
 
     def wait(self) -> int:
         """The command's wait status."""

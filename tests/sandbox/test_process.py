@@ -94,6 +94,34 @@ def test_nothing_is_left_behind(project, victim):
     assert snapshot(project) == before
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_daemon_holds_up_no_end(project, number):
+    script = "exec 3>>notes; echo ready; read; echo asking; cat notes; read"
+    with running(script, cwd=project) as process:
+        family = descendants(process.pid)
+        daemon = family[0]
+        os.kill(daemon, signal.SIGSTOP)
+        try:
+            eventually(lambda: process_state(daemon) == "T")
+            print(file=process.stdin, flush=True)
+            assert process.stdout.readline() == "asking\n"
+            process.send_signal(number)
+            assert process.wait(TIMEOUT) == -number
+            eventually(lambda: all(process_state(pid) == "Z" for pid in family))
+        finally:
+            if process_state(daemon) == "T":
+                os.kill(daemon, signal.SIGKILL)
+
+
+def test_it_starts_on_a_kernel_without_close_range(tmp_path, project):
+    lacking = ("-e", "trace=close_range", "-e", "inject=close_range:error=ENOSYS")
+    command = ("timeout", "-sKILL", "30", POLICYFS, "run", "--", "ls", "/proc/self/fd")
+    done = run(
+        "strace", "-f", "--seccomp-bpf", "-o", tmp_path / "calls", *lacking, *command, cwd=project
+    )
+    assert output(done) == "0\n1\n2\n3\n"
+
+
 def name_of(pid):
     return Path(f"/proc/{pid}/comm").read_text().strip()
 
