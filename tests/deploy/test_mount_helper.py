@@ -41,6 +41,16 @@ def test_mount_applies_the_policy_and_umount_ends_it(machine):
 
 
 @pytest.mark.root
+def test_mount_can_be_told_another_namespace(machine):
+    done = machine("""
+        mkfifo ready; unshare --mount sh -c 'echo >ready; exec sleep 100' & read <ready
+        mount -N $! -t fuse.policyfs "$PWD/root" "$PWD/view"
+        ls -A view; nsenter -m -t $! ls -A "$PWD/view"
+    """)
+    assert (done.returncode, done.stdout) == (0, "a.txt\nprivate.txt\n"), done.stderr
+
+
+@pytest.mark.root
 def test_an_fstab_line_mounts_once_however_often_it_is_asked(machine, tmp_path):
     options = (
         f"defaults,nofail,_netdev,x-systemd.automount,ro,allow_other,config={tmp_path}/levels.json"
