@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
 from policyfs.cli.terminal import tell
+from policyfs.policy import locations
 from policyfs.policy.options import Options
 
 if TYPE_CHECKING:
@@ -70,12 +71,14 @@ def run(arguments: argparse.Namespace) -> int:
         tell(str(error))
         return 2
 
+    from policyfs.mcp.drafts import Drafts
     from policyfs.mcp.server import serve
     from policyfs.mcp.stdio import serve_stdio
 
     with contextlib.closing(mounts):
         transport = _http(arguments, token) if arguments.http else serve_stdio
-        serve(mounts, arguments.roots_mode, transport, tell)
+        drafts = Drafts(os.path.join(locations.state_folder(), "drafts"))
+        serve(mounts, drafts, arguments.roots_mode, transport, tell)
     return 0
 
 

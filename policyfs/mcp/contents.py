@@ -4,6 +4,7 @@ import os
 
 from policyfs.mcp import limits
 from policyfs.mcp.errors import ToolError
+from policyfs.mcp.lines import Lines
 
 _FIRST_WINDOW = 16 * 1024
 LIMIT_IN_WORDS = f"the limit of {limits.CONTENT_BYTES // limits.MIB} MiB"
@@ -33,9 +34,9 @@ def read_lines(fd: int, count: int, from_end: bool) -> bytes:
         if from_end or whole:
             data = data.removesuffix(b"\n")
         if whole or data.count(b"\n") >= count:
-            count = min(count, len(data) + 1)
-            lines = data.rsplit(b"\n", count)[-count:] if from_end else data.split(b"\n", count)
-            return b"\n".join(lines[:count])
+            lines = Lines(data + b"\n", b"\n")
+            first = len(lines) - count if from_end else 0
+            return lines.between(first, first + count).removesuffix(b"\n")
         window *= 4
     raise ToolError(f"Those lines are over {LIMIT_IN_WORDS}. Ask for fewer.")
 

@@ -1,8 +1,10 @@
 """Replacing pieces of a text. All that lies outside a piece stays as it was, byte for byte."""
 
 from collections import defaultdict, deque
+from difflib import Match
 
 from policyfs.mcp.errors import ToolError
+from policyfs.mcp.lines import Lines
 
 _BOM = "\ufeff"
 
@@ -15,8 +17,8 @@ class Draft:
     def __init__(self, text: str) -> None:
         self._bom = _BOM if text.startswith(_BOM) else ""
         self._body = text.removeprefix(_BOM)
-        # For each line, its number in the original text; None once an edit has touched it.
-        self.origins: list[int | None] = list(range(text.count("\n") + 1))
+        # Runs of lines that no edit has touched: where they were, where they are, how many.
+        self.untouched = [Match(0, 0, text.count("\n") + 1)]
 
     @property
     def text(self) -> str:
@@ -36,17 +38,29 @@ class Draft:
 
     def _splice(self, plain: str, start: int, end: int, new: str) -> None:
         """`start` and `end` count in `plain`, the text without the CR of each CRLF."""
-        lines = self._body.split("\n")
+        lines = Lines(self._body, "\n")
 
         def locate(offset: int) -> tuple[int, int]:
             line, column = plain.count("\n", 0, offset), offset - plain.rfind("\n", 0, offset) - 1
-            return line, sum(map(len, lines[:line])) + line + column
+            return line, lines.start(line) + column
 
         (first, start), (last, end) = locate(start), locate(end)
-        self.origins[first : last + 1] = [None] * (new.count("\n") + 1)
-        crlf = len(lines) > 1 and lines[min(first, len(lines) - 2)].endswith("\r")
+        self._touch(first, last + 1, new.count("\n") + 1)
+        nearest_break = self._body.find("\n", start)
+        if nearest_break < 0:
+            nearest_break = self._body.rfind("\n")
+        crlf = nearest_break > 0 and self._body[nearest_break - 1] == "\r"
         new = _with_endings(new, self._body[start:end], "\r\n" if crlf else "\n")
         self._body = self._body[:start] + new + self._body[end:]
+
+    def _touch(self, first: int, end: int, new_count: int) -> None:
+        runs, growth = [], new_count - (end - first)
+        for was, now, size in self.untouched:
+            skipped = max(0, end - now)
+            before = Match(was, now, min(size, first - now))
+            after = Match(was + skipped, now + skipped + growth, size - skipped)
+            runs += [run for run in (before, after) if run.size > 0]
+        self.untouched = runs
 
 
 def _with_endings(new: str, replaced: str, usual: str) -> str:
@@ -70,24 +84,24 @@ def _loose_match(plain: str, old: str, new: str, old_text: str) -> tuple[int, in
     """Whole lines that differ only in the space around them, and `new` indented to suit."""
     if not old.strip():
         return None
-    lines, wanted = plain.split("\n"), old.removesuffix("\n").split("\n")
-    bare = _stripped(lines)
-    at = _only_place(bare, _stripped(wanted), old_text)
+    lines, wanted = Lines(plain, "\n"), old.removesuffix("\n").split("\n")
+    bare = "".join(_stripped(piece.split("\n")) for piece in lines.in_pieces())
+    at = _only_place(f"\n{bare}\n", f"\n{_stripped(wanted)}\n", old_text)
     if at is None:
         return None
     first = bare.count("\n", 0, at)
-    found = lines[first : first + len(wanted)]
+    found = lines.between(first, first + len(wanted)).split("\n")[: len(wanted)]
     indents: dict[str, str] = {}
     for written, real in zip(wanted, found, strict=True):
         if real.strip() and indents.setdefault(_indent(written), _indent(real)) != _indent(real):
             return None  # the nesting differs, and a guess could change what the code means
-    start = sum(map(len, lines[:first])) + first
+    start = lines.start(first)
     end = min(start + len("\n".join(found)) + old.endswith("\n"), len(plain))
     return start, end, "\n".join(_reindented(line, indents) for line in new.split("\n"))
 
 
 def _stripped(lines: list[str]) -> str:
-    return "\n" + "\n".join(map(str.strip, lines)) + "\n"
+    return "\n".join(map(str.strip, lines))
 
 
 def _indent(line: str) -> str:

@@ -10,10 +10,10 @@ import uvicorn
 from mcp.server import Server
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from policyfs.mcp import limits
+from policyfs.mcp import limits, messages
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _SHUTDOWN_SECONDS = 2
@@ -29,6 +29,31 @@ def _with_token(app: ASGIApp, token: str) -> ASGIApp:
                 refusal = PlainTextResponse("Missing or wrong bearer token", 401, challenge)
                 return await refusal(scope, receive, send)
         return await app(scope, receive, send)
+
+    return guarded
+
+
+def _with_value_limit(app: ASGIApp) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            return await app(scope, receive, send)
+        body, more = bytearray(), True
+        while more and len(body) <= limits.MESSAGE_BYTES:
+            part = await receive()
+            if part["type"] != "http.request":
+                return None
+            body += part.get("body", b"")
+            more = part.get("more_body", False)
+        unread = [{"type": "http.request", "body": bytes(body), "more_body": more}]
+        if messages.has_too_many_values(body):
+            refusal = Response(messages.TOO_MANY_VALUES, 413, media_type="application/json")
+            return await refusal(scope, receive, send)
+        del body
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await app(scope, replay, send)
 
     return guarded
 
@@ -51,7 +76,7 @@ async def serve_http(
         transport_security=_checks(host, listener.getsockname()[1], more_hosts),
     )
     config = uvicorn.Config(
-        _with_token(app, token),
+        _with_token(_with_value_limit(app), token),
         log_config=None,
         access_log=False,
         ws="none",

@@ -4,6 +4,8 @@ MIB = 1 << 20
 
 CONTENT_BYTES = 16 * MIB  # read, written or edited in one call
 MESSAGE_BYTES = 64 * MIB  # one request, in which JSON's escapes make content longer
+MESSAGE_VALUES = 100_000  # JSON values in one request
+EDIT_LINES = 250_000  # in all oldText and newText of one call
 PATH_CHARACTERS = 4096
 NAME_BYTES = 255
 PATTERN_CHARACTERS = 4096

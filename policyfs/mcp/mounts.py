@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from policyfs.client import Launch, Mount, MountError, PrivateMount
 from policyfs.mcp.errors import ToolError
-from policyfs.mcp.workspace import host_path, open_in
+from policyfs.mcp.opening import host_path, open_in
 
 Roots = tuple[str, ...]
 Headers = Mapping[str, str]

@@ -81,17 +81,17 @@ def _replaced(space: Workspace, path: str, fd: int, old: os.stat_result, data: b
     in_place = _in_place_folders.setdefault(space.mount, set())
     if old.st_nlink > 1 or old.st_uid != os.geteuid() or folder in in_place:
         return False
-    draft = os.path.join(folder, f".policyfs-{os.urandom(8).hex()}.tmp")
     try:
-        if space.mount.info["chain"]:  # it might allow the draft but not its removal
-            space.ask("rename", draft, path)
-        if _has_attributes(fd):
-            return False
-        with new_file(space, draft, old.st_mode & 0o777) as new:
-            _match_permissions(new, old)
-            write_at(new, data, 0)
-            with space.parent(path) as (at, name):
-                os.rename(os.path.basename(draft), name, src_dir_fd=at, dst_dir_fd=at)
+        with space.drafts.name_in(folder) as draft:
+            if space.mount.info["chain"]:  # it might allow the draft but not its removal
+                space.ask("rename", draft, path)
+            if _has_attributes(fd):
+                return False
+            with new_file(space, draft, old.st_mode & 0o777) as new:
+                _match_permissions(new, old)
+                write_at(new, data, 0)
+                with space.parent(path) as (at, name):
+                    os.rename(os.path.basename(draft), name, src_dir_fd=at, dst_dir_fd=at)
     except OSError as error:
         if error.errno not in _CANNOT_REPLACE:
             raise

@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import mcp_types as types
+from mcp import MCPError
 from mcp.server import Server
 
 from policyfs import __version__
 from policyfs.client import MountError
 from policyfs.mcp.call import Call, ServerFacts
 from policyfs.mcp.clients import ASK_FOR_ROOTS, Clients, Context, identity
+from policyfs.mcp.drafts import Drafts
 from policyfs.mcp.errors import READONLY, ToolError, shown
 from policyfs.mcp.mounts import Mounts
 from policyfs.mcp.registry import Json, Result, text_block
@@ -29,15 +31,22 @@ _INSTRUCTIONS = (
 
 
 class _Handlers:
-    def __init__(self, mounts: Mounts, roots_mode: str, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, mounts: Mounts, drafts: Drafts, roots_mode: str, tell: Callable[[str], None]
+    ) -> None:
         self._mounts = mounts
+        self._drafts = drafts
         self._tell = tell
         self._offered = [tool for tool in TOOLS.values() if tool.only_reads or not mounts.readonly]
         self._facts = ServerFacts(roots_mode, mounts.readonly, len(self._offered))
         self.clients = Clients(mounts, roots_mode, tell)
         self.workers = Workers()
 
-    async def list_tools(self, _context: Context, _params: object) -> types.ListToolsResult:
+    async def list_tools(
+        self, _context: Context, params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        if params and params.cursor:
+            raise MCPError(types.INVALID_PARAMS, "Unknown cursor: the tools fit one page")
         tools = [types.Tool.model_validate(tool.description) for tool in self._offered]
         return types.ListToolsResult(tools=tools)
 
@@ -62,7 +71,7 @@ class _Handlers:
     ) -> str | Result | types.InputRequiredResult:
         tool = TOOLS.get(params.name)
         if tool is None:
-            raise ToolError(f"Unknown tool: {shown(params.name)}")
+            raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {shown(params.name)}")
         if self._mounts.readonly and not tool.only_reads:
             raise ToolError(READONLY)
         arguments, headers = tool.checked(params.arguments or {}), identity(context)
@@ -74,7 +83,8 @@ class _Handlers:
         def job() -> str | Result:
             roots = client.in_force(offered, headers)
             with self._mounts.lease(roots, headers) as mount:
-                return tool.function(Workspace(mount, roots, call), **arguments)
+                self._drafts.clear_abandoned(mount)
+                return tool.function(Workspace(mount, roots, call, self._drafts), **arguments)
 
         return await self.workers.run(call, job, context.session.report_progress)
 
@@ -87,10 +97,16 @@ def _failure(message: str) -> Json:
 
 
 def serve(
-    mounts: Mounts, roots_mode: str, transport: Transport, tell: Callable[[str], None]
+    mounts: Mounts,
+    drafts: Drafts,
+    roots_mode: str,
+    transport: Transport,
+    tell: Callable[[str], None],
 ) -> None:
     """Returns when the client has gone or a signal has come."""
-    handlers = _Handlers(mounts, roots_mode, tell)
+    with mounts.lease(mounts.roots, {}) as mount:
+        drafts.clear_abandoned(mount)
+    handlers = _Handlers(mounts, drafts, roots_mode, tell)
     server: Server[Any] = Server(
         "policyfs",
         version=__version__,

@@ -5,7 +5,8 @@ running when the input ends. Here the event loop does the reading and writing, a
 """
 
 import asyncio
-import json
+import contextlib
+import io
 import os
 import stat
 from collections.abc import AsyncIterator
@@ -14,19 +15,11 @@ from typing import Any, Self
 import anyio
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
-from mcp_types import INVALID_REQUEST, JSONRPCNotification, JSONRPCRequest
+from mcp_types import JSONRPCNotification, JSONRPCRequest
 
-from policyfs.mcp import limits
+from policyfs.mcp import limits, messages
 
 _CHUNK_BYTES = 1 << 16
-_TOO_LONG = {
-    "jsonrpc": "2.0",
-    "id": None,
-    "error": {
-        "code": INVALID_REQUEST,
-        "message": f"The request is over the limit of {limits.MESSAGE_BYTES // limits.MIB} MiB",
-    },
-}
 
 
 class _Output:
@@ -50,31 +43,36 @@ class _Output:
         pass
 
 
-async def _lines(output: _Output) -> AsyncIterator[bytes]:
-    """Bytes, so that invalid UTF-8 is a parse error and never reaches a file in altered form."""
-    reader, loop = asyncio.StreamReader(limits.MESSAGE_BYTES), asyncio.get_running_loop()
-
-    def feed() -> bool:
-        try:
-            chunk = os.read(0, _CHUNK_BYTES)
-        except ConnectionError:
-            chunk = b""
-        reader.feed_data(chunk)
-        if not chunk:
-            loop.remove_reader(0)
-            reader.feed_eof()
-        return bool(chunk)
-
+async def _read() -> bytes:
+    with contextlib.suppress(PermissionError):  # a file, which is always ready
+        await anyio.wait_readable(0)
     try:
-        loop.add_reader(0, feed)
-    except PermissionError:  # a file, which is always ready
-        while feed():
-            pass
-    while not reader.at_eof():
-        try:
-            yield await reader.readline()
-        except ValueError:
-            await output.write(json.dumps(_TOO_LONG) + "\n")
+        return os.read(0, _CHUNK_BYTES)
+    except ConnectionError:
+        return b""
+
+
+async def _lines() -> AsyncIterator[bytes]:
+    """Bytes, so that invalid UTF-8 is a parse error and never reaches a file in altered form."""
+    line = bytearray()
+    while chunk := await _read():
+        for piece in io.BytesIO(chunk):
+            if len(line) <= limits.MESSAGE_BYTES:  # past that it will be refused
+                line += piece
+            if piece.endswith(b"\n"):
+                whole, line = bytes(line), bytearray()
+                yield whole
+    yield bytes(line)
+
+
+async def _messages(output: _Output) -> AsyncIterator[bytes]:
+    async for line in _lines():
+        if not line or line.isspace():
+            continue
+        if refusal := messages.refusal(line):
+            await output.write(refusal + "\n")
+        else:
+            yield line
 
 
 class _Finishing:
@@ -124,7 +122,7 @@ class _Finishing:
 
 async def serve_stdio(server: Server[Any]) -> None:
     output: Any = _Output()
-    lines: Any = _lines(output)
+    lines: Any = _messages(output)
     unanswered: set[str] = set()
     async with stdio_server(lines, output) as streams:
         incoming, outgoing = (_Finishing(stream, unanswered) for stream in streams)

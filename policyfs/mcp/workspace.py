@@ -1,50 +1,36 @@
-"""The tools' only way to files: ask the mount, then open the path that it resolved.
-
-Every open starts at the mount's descriptor and follows no symlink, so it can neither leave the
-mount nor land on the bare folder under it.
-"""
+"""The tools' only way to files: ask the mount, then open the path that it resolved."""
 
 import errno
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from policyfs.client import Allowed, Mount, Refused
 from policyfs.linux import syscalls
 from policyfs.linux.paths import is_within
 from policyfs.mcp import limits
 from policyfs.mcp.call import Call
+from policyfs.mcp.drafts import Drafts
 from policyfs.mcp.errors import ToolError, describe, is_invisible, shown
+from policyfs.mcp.opening import host_path, open_in
 
 _WINDOWS_DRIVE = re.compile(r"[A-Za-z]:([\\/]|$)")
 
 
-def open_in(mount: Mount, real_path: str, flags: int, mode: int = 0) -> int:
-    relative = mount.relative(real_path)
-    if relative is None:
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    # Opening a FIFO would wait for its other end. openat2 takes no such flag beside O_PATH.
-    flags |= 0 if flags & os.O_PATH else os.O_NONBLOCK
-    return syscalls.open_beneath(mount.fd, os.fsencode(relative), flags, mode)
-
-
-def host_path(mount: Mount, path: str) -> str:
-    """The host's name for a path, which may be written as one under the mountpoint."""
-    if is_within(path, mount.mountpoint):
-        for root in mount.roots:
-            if is_within(path, seen_at := os.path.join(mount.mountpoint, root.name)):
-                return os.path.normpath(os.path.join(root.path, os.path.relpath(path, seen_at)))
-    return path
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 class Workspace:
     """A mount as one call sees it. `roots` are the mount's, or folders inside them."""
 
-    def __init__(self, mount: Mount, roots: Sequence[str], call: Call) -> None:
+    def __init__(self, mount: Mount, roots: Sequence[str], call: Call, drafts: Drafts) -> None:
         self.mount = mount
         self.roots = roots
         self.call = call
+        self.drafts = drafts
 
     def absolute(self, given: str) -> str:
         if len(given) > limits.PATH_CHARACTERS:
@@ -57,7 +43,44 @@ class Workspace:
         if given == "~" or given.startswith("~/"):
             given = os.path.expanduser(given)
         path = os.path.normpath("/" + os.path.join(self.roots[0], given).lstrip("/"))
-        return host_path(self.mount, path)
+        path = host_path(self.mount, path)
+        return path if path.isascii() or self._may_exist(path) else self._as_stored(path)
+
+    def _may_exist(self, path: str) -> bool:
+        try:
+            self.lstat(path)
+        except OSError as error:
+            return error.errno not in (errno.ENOENT, errno.ELOOP) and is_within(path, *self.roots)
+        return True
+
+    def _as_stored(self, path: str) -> str:
+        """Models write é as one character, and names that come from macOS hold it as two."""
+        names = path.split("/")
+        if not is_within(path, *self.roots):
+            for root in self.roots:
+                if is_within(_composed(path), _composed(root)):
+                    names[: root.count("/") + 1] = root.split("/")
+        for at, name in enumerate(names):
+            folder = "/".join(names[:at]) or "/"
+            if name.isascii() or not is_within(folder, *self.roots):
+                continue
+            if self._may_exist(os.path.join(folder, name)):
+                continue
+            stored = self._equivalents(folder, name)
+            if len(stored) > 1 and name not in stored:
+                raise ToolError(shown(f"Ambiguous Unicode path component: {name}"))
+            if not stored:
+                break
+            names[at] = name if name in stored else stored[0]
+        return "/".join(names)
+
+    def _equivalents(self, folder: str, name: str) -> list[str]:
+        """From the mount's listing, so a hidden name is never among them."""
+        with suppress(OSError):
+            real, wanted = self.ask("readdir", folder).path, _composed(name)
+            with self.open(real, os.O_RDONLY | os.O_DIRECTORY) as fd:
+                return [each for each in os.listdir(fd) if _composed(each) == wanted]
+        return []
 
     def attempt(self, action: str, *given: str) -> AbstractContextManager[tuple[str, ...]]:
         """Checks the paths that a client gave, and gives them in absolute form."""

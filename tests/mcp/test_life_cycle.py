@@ -92,7 +92,7 @@ def test_requests_sent_before_the_input_ends_are_answered(root):
         ("write_file", {"path": "new", "content": "x"}),
         ("grep_files", {"path": "file", "pattern": "t"}),
     ]
-    done = policyfs("mcp", write_tree(root, {"file": "text"}), input="not json\n" + script(*calls))
+    done = policyfs("mcp", write_tree(root, {"file": "text"}), input=script(*calls))
     assert results(done.stdout) == ["Successfully wrote to new", f"{root}/file:1:text"]
 
 

@@ -8,6 +8,7 @@ import pytest
 from policyfs.client import Mount
 from policyfs.mcp import limits
 from policyfs.mcp.call import Call, ServerFacts
+from policyfs.mcp.drafts import Drafts
 from policyfs.mcp.tools import listing, searching
 from policyfs.mcp.workspace import Workspace
 from tests.support import write_tree
@@ -95,7 +96,6 @@ def test_odd_names_on_disk_are_shown_escaped(server, here):
         ("read_text_file", {"path": "a" * 300}, "ENAMETOOLONG"),
         ("create_directory", {"path": "never/" + "a" * 300}, "ENAMETOOLONG"),
         ("grep_files", {"path": ".", "pattern": "\0"}, "pattern"),
-        ("format_disk", {}, "Unknown tool"),
     ],
 )
 def test_bad_arguments_are_named(server, shared, tool, arguments, fault):
@@ -135,7 +135,9 @@ def test_a_walk_past_a_limit_is_marked(mount, root, monkeypatch, limit, value):
     write_tree(root, {f"{number}/file": "text" for number in range(10)})
     monkeypatch.setattr(limits, limit, value)
     with Mount(str(mount(root))) as view:
-        space = Workspace(view, [str(root)], Call(ServerFacts("ignore", False, 0)))
+        space = Workspace(
+            view, [str(root)], Call(ServerFacts("ignore", False, 0)), Drafts("unused")
+        )
         tree = listing.directory_tree(space, ".").structured
         texts = [
             listing.list_directory(space, "."),

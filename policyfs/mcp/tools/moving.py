@@ -2,6 +2,7 @@ import contextlib
 import errno
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -118,5 +119,12 @@ def restore_file(
         if space.narrowed:  # the mount itself would follow a link out of the client's roots
             space.require_inside("writeFile", absolute)
             space.lstat(os.path.join(os.path.dirname(absolute), "."))
-        space.mount.restore(absolute)
+        try:
+            space.mount.restore(absolute)
+        except FileNotFoundError:
+            # No listing shows how a deleted name was stored.
+            folder, name = os.path.split(absolute)
+            if unicodedata.is_normalized("NFD", name):
+                raise
+            space.mount.restore(os.path.join(folder, unicodedata.normalize("NFD", name)))
     return f"Successfully restored {path}"

@@ -1,15 +1,22 @@
+import contextlib
 import errno
 import os
+from bisect import bisect_left
+from itertools import accumulate
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from policyfs.linux.paths import inside
 from policyfs.mcp import contents, limits, saving
 from policyfs.mcp.diffs import fenced_diff
 from policyfs.mcp.edits import Draft
 from policyfs.mcp.errors import ToolError, Truncated, shown
+from policyfs.mcp.opening import open_in
 from policyfs.mcp.registry import Path, changes, tool
 from policyfs.mcp.workspace import Workspace
+
+_FOLDER = os.O_PATH | os.O_DIRECTORY
 
 
 class Edit(BaseModel):
@@ -55,6 +62,8 @@ def edit_file(
 
 
 def _edited(space: Workspace, original: str, edits: list[Edit]) -> Draft:
+    if sum(e.oldText.count("\n") + e.newText.count("\n") for e in edits) > limits.EDIT_LINES:
+        raise ToolError(f"The edits have over {limits.EDIT_LINES} lines. Use write_file.")
     draft = Draft(original)
     space.call.progress_unit = "edits"
     try:
@@ -70,30 +79,50 @@ def _edited(space: Workspace, original: str, edits: list[Edit]) -> Draft:
 def create_directory(space: Workspace, path: Path) -> str:
     """Create a directory and any missing parents. It is no error if it exists already."""
     with space.attempt("mkdir", path) as (absolute,):
-        missing = _missing_folders(space, space.ask("mkdir", absolute, recursive=True).path)
-        for folder in missing:
-            space.ask("mkdir", folder, recursive=False)  # all of them, before any is made
-        for folder in missing:
-            with space.parent(folder) as (at, name):
-                try:
-                    os.mkdir(name, dir_fd=at)
-                except FileExistsError:
-                    if _missing_folders(space, folder):  # else a parallel call has made it
-                        raise
+        real = space.ask("mkdir", absolute, recursive=True).path
+        folder, missing = _existing_part(space, real)
+        if any(len(os.fsencode(name)) > limits.NAME_BYTES for name in missing):
+            raise OSError(errno.ENAMETOOLONG, "name too long")
+        if space.mount.info["chain"]:  # a level that allows the last allows those above it
+            for each in list(accumulate([folder, *missing], os.path.join))[1:]:
+                space.ask("mkdir", each, recursive=False)  # all of them, before any is made
+        _make_folders(space, folder, missing)
     return f"Successfully created directory {path}"
 
 
-def _missing_folders(space: Workspace, path: str) -> list[str]:
-    """Outermost first."""
-    missing: list[str] = []
-    while True:
+def _existing_part(space: Workspace, path: str) -> tuple[str, list[str]]:
+    """The deepest folder that exists, and the names below it."""
+    root = inside(path, space.roots) or path
+    names = [name for name in path[len(root) :].split("/") if name]
+
+    def is_missing(depth: int) -> bool:
         try:
-            with space.open(path, os.O_PATH | os.O_DIRECTORY):
-                return missing
+            with space.open(os.path.join(root, *names[:depth]), _FOLDER):
+                return False
         except FileNotFoundError:
-            if path in space.roots:
-                raise
-            if len(os.fsencode(os.path.basename(path))) > limits.NAME_BYTES:
-                raise OSError(errno.ENAMETOOLONG, "name too long") from None
-            missing.insert(0, path)
-            path = os.path.dirname(path)
+            return True
+
+    depth = bisect_left(range(1, len(names) + 1), True, key=is_missing)
+    return os.path.join(root, *names[:depth]), names[depth:]
+
+
+def _make_folders(space: Workspace, folder: str, names: list[str]) -> None:
+    """Each in the one before, by descriptor. A failure takes back what was made."""
+    at = open_in(space.mount, folder, _FOLDER)
+    with contextlib.ExitStack() as undo:
+        try:
+            for name in names:
+                folder = os.path.join(folder, name)
+                with contextlib.suppress(FileExistsError):  # a parallel call may have made it
+                    os.mkdir(name, dir_fd=at)
+                    undo.callback(_remove_folder, space, folder)
+                above, at = at, os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=at)
+                os.close(above)
+        finally:
+            os.close(at)
+        undo.pop_all()
+
+
+def _remove_folder(space: Workspace, path: str) -> None:
+    with contextlib.suppress(OSError), space.parent(path) as (at, name):
+        os.rmdir(name, dir_fd=at)
