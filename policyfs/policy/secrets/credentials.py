@@ -90,3 +90,12 @@ def has_secret_shape(text: str) -> bool:
 def without_url_credentials(text: str) -> str:
     """`https://user:password@host/path` becomes `https://host/path`, wherever it stands."""
     return re.sub(_URL_CREDENTIAL, "", text)
+
+
+def looks_random(text: str) -> bool:
+    """Whether a run of letters and digits in the text reads as a key, and not as words."""
+    for run in re.findall(r"[A-Za-z0-9]{12,}", text):
+        pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", run)
+        if len(run) < 3 * len(pieces) or (len(run) >= 20 and len(re.findall(r"\d+", run)) > 2):
+            return True
+    return False
