@@ -1,18 +1,22 @@
 import argparse
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
+from policyfs.cli.run_credentials import Credentials
 from policyfs.cli.terminal import tell
 from policyfs.client import MountError
+from policyfs.linux.paths import inside
 from policyfs.policy.levels import PolicyError
+from policyfs.policy.locations import homes_folder
 from policyfs.policy.options import Options
 from policyfs.sandbox import SandboxError, SetupError, session
 
 EXAMPLES = """\
-  policyfs run -- bash
+  policyfs run -- claude
   policyfs run --no-network -c levels.json ~/app ~/lib -- make test
-  policyfs run --write ~/.cache/pip -- .venv/bin/pip install -e ."""
+  policyfs run --env GH_TOKEN -- gh pr list"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,14 +31,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="PATH",
             help=f"another folder or file that the command may {use}, unfiltered",
         )
+    add(
+        "--env",
+        action="append",
+        default=[],
+        type=_variable_name,
+        metavar="NAME",
+        help="pass a variable although it holds a credential; * matches any text",
+    )
+    add("--fresh-home", action="store_true", help="start with an empty home, and do not keep it")
     add("--no-network", action="store_true", help="leave the command only a loopback of its own")
     add_policy_arguments(parser)
+
+
+def _variable_name(text: str) -> str:
+    name, equals, _ = text.partition("=")
+    if equals or not name.strip():
+        raise argparse.ArgumentTypeError("give only a name, and export its value")
+    return name.strip()
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.program:
         arguments.parser.error("put the command after --, as in `policyfs run -- bash`")
     options = _daemon_options(arguments)
+    if options.git != "hidden" and (top := _repository_above(options.roots)):
+        tell(f"git will not work here: the repository starts at {top}; run policyfs there")
     try:
         outcome = session.run(_request(arguments, options), tell)
     except SetupError as error:
@@ -51,9 +73,22 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _daemon_options(arguments: argparse.Namespace) -> Options:
     options = policy_options(arguments, arguments.roots)._replace(symlinks="as_written")
+    options = options._replace(git=options.git or "safe")
     if not options.roots and not options.insecure_open:
         options = options._replace(roots=(".",))
     return options
+
+
+def _repository_above(roots: Sequence[str]) -> str | None:
+    """The work tree of which the working folder's root is only a part."""
+    real = sorted(map(os.path.realpath, roots))
+    if not real or not (root := inside(folder := os.getcwd(), real)):
+        return None
+    while folder != "/":
+        if os.path.isfile(f"{folder}/.git") or os.path.exists(f"{folder}/.git/HEAD"):
+            return None if inside(folder, [root]) else folder
+        folder = os.path.dirname(folder)
+    return None
 
 
 def _request(arguments: argparse.Namespace, options: Options) -> session.Request:
@@ -63,6 +98,10 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
         read=arguments.read,
         write=arguments.write,
         network=not arguments.no_network,
+        env=arguments.env,
+        credentials=Credentials(options.roots),
+        homes=homes_folder(),
+        fresh_home=arguments.fresh_home,
     )
 
 

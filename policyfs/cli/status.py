@@ -1,11 +1,16 @@
 import argparse
 import json
+import shlex
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
+
+from rich.filesize import decimal
 
 from policyfs.cli.terminal import printable
 from policyfs.client import Mount, MountError
 from policyfs.linux import mounts
+from policyfs.policy.locations import homes_folder
+from policyfs.sandbox.home import kept_homes, removal
 
 EXAMPLES = """\
   policyfs status
@@ -13,7 +18,7 @@ EXAMPLES = """\
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print the mounts as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -37,7 +42,18 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"{each['mountpoint']}  {details}"))
     if not found:
         print("Nothing is mounted.")
+    _print_homes()
     return 0
+
+
+def _print_homes() -> None:
+    if not (homes := list(kept_homes(homes_folder()))):
+        return
+    print("\nPrivate homes of `policyfs run`:")
+    for home in homes:
+        size = decimal(home.bytes)
+        print(printable(f"{size:>10}  {home.path}  for {', '.join(home.roots) or 'no project'}"))
+    print(f"To clear one, and its logins: {' && '.join(map(shlex.join, removal('FOLDER')))}")
 
 
 _ADVICE = {

@@ -14,6 +14,11 @@ def state_folder() -> str:
     return os.path.join(_base("XDG_STATE_HOME", "~/.local/state"), "policyfs")
 
 
+def homes_folder() -> str:
+    """The private homes of `policyfs run`."""
+    return os.path.join(state_folder(), "homes")
+
+
 def home_trash() -> str:
     return os.path.join(_base("XDG_DATA_HOME", "~/.local/share"), "Trash")
 

@@ -1,12 +1,27 @@
 """The environment of the command, and that of the programs which run outside the sandbox."""
 
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from typing import Protocol
 
 from policyfs.linux.paths import follow
 from policyfs.sandbox import system
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+# A secret file may well hold the user's name or the project's path.
+_NEVER_DROPPED = (
+    *("HOME", "PATH", "PWD", "USER", "LOGNAME", "SHELL", "TERM"),
+    *("TMPDIR", "LANG", "TZ", "LC_*", "XDG_*"),
+)
+
+
+class Credentials(Protocol):
+    def among(self, variables: Mapping[str, str]) -> set[str]:
+        """The names of those that hold one."""
+
+    def appear_in(self, text: str) -> bool: ...
 
 
 def for_command() -> dict[str, str]:
@@ -19,6 +34,24 @@ def for_command() -> dict[str, str]:
     environment["HOME"] = home if usable else "/tmp/home"
     environment.pop("GIT_CONFIG_GLOBAL", None)  # the file is not there; `git_settings` stands in
     return environment
+
+
+def drop_credentials(
+    variables: dict[str, str], credentials: Credentials, passed: Collection[str]
+) -> list[str]:
+    """Returns the names of those that went. `passed` are names, with * as in a shell."""
+    dropped = [
+        name
+        for name in sorted(credentials.among(variables))
+        if not any(fnmatchcase(name, pattern) for pattern in (*passed, *_NEVER_DROPPED))
+    ]
+    for name in dropped:
+        del variables[name]
+        # Git stops at a gap among its numbered settings.
+        if numbered := re.fullmatch(r"GIT_CONFIG_(?:KEY|VALUE)_(\d+)", name):
+            variables[f"GIT_CONFIG_KEY_{numbered[1]}"] = "policyfs.dropped"
+            variables[f"GIT_CONFIG_VALUE_{numbered[1]}"] = ""
+    return dropped
 
 
 def distrust(writable: Collection[str]) -> None:

@@ -1,59 +1,130 @@
-"""The global git config of the sandbox's fresh home: who the caller is, and what git may commit."""
+"""The caller's git settings, as far as they come along: who they are, and what git may commit."""
 
 import contextlib
 import os
+import re
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from policyfs.linux.paths import follow
+from policyfs.sandbox import SandboxError, system
+from policyfs.sandbox.layout import Layout
 
-_CARRIED = (
-    r"^(user\.(name|email)|init\.defaultbranch|safe\.directory|core\.(autocrlf|eol|excludesfile))$"
+# Not among them: credentials, signing, URL rewrites, and programs that are only the caller's taste.
+_HARMLESS = (
+    r"(user|author|committer)\.(name|email|useconfigonly)",
+    r"core\.(autocrlf|eol|safecrlf|checkroundtripencoding|whitespace|quotepath|abbrev|commentchar)",
+    r"(advice|alias|color|column|filter|log|pretty|pull|rebase|safe|status|versionsort)\..*",
+    r"init\.defaultbranch|branch\.(sort|autosetup\w+)|tag\.sort|commit\.(verbose|cleanup)",
+    r"push\.(default|autosetupremote|followtags)|fetch\.prune(tags)?",
+    r"merge\.(ff|conflictstyle|renames|renormalize|autostash|log|.+\.(name|driver|recursive))",
+    r"diff\.(algorithm|renames|colormoved|context|submodule|indentheuristic)",
+    r"lfs\.(fetchinclude|fetchexclude|concurrenttransfers)",
 )
-_IGNORE_KEY, _IGNORE_COPY = b"core.excludesfile", ".gitignore-global"
-# Recording an upstream writes the repository's config. Where that is read-only, `git switch` to a
-# remote's branch would change the files and then fail.
-_NO_UPSTREAMS = (b"branch.autosetupmerge", b"false")
+_COPIED_FILES = {
+    "core.excludesfile": ".gitignore-global",
+    "core.attributesfile": ".gitattributes-global",
+}
+_FILTER_COMMAND = r"(filter\..+)\.(clean|smudge|process)"
+_REFUSING_FILTER = "echo 'policyfs: this filter holds a credential, so it stays outside' >&2; false"
+_PATIENCE_SECONDS = 10
 
 
-def home_files(folder: str, writable: Collection[str], guarded: bool) -> dict[str, bytes]:
-    """Contents by name, for a command that starts in `folder`. `guarded` is for `--git safe`."""
+class _Setting(NamedTuple):
+    scope: str
+    file: str
+    key: str
+    value: str
+
+
+class GitSettings(NamedTuple):
+    config: bytes
+    files: dict[str, bytes]  # that it names, by their paths below the home
+
+    def arguments(
+        self, layout: Layout, environment: Mapping[str, str], data: Callable[[bytes], str]
+    ) -> list[str]:
+        """Git reads two global files. One is ours; `git config --global` writes to the other."""
+        home = os.path.realpath(environment["HOME"])
+        own = f"{home}/.gitconfig"
+        ours = f"{os.path.realpath(system.config_folder(environment))}/git/config"
+        files = {f"{home}/{name}": content for name, content in self.files.items()}
+        files[ours if layout.is_vacant(ours) else own] = self.config
+        words = []
+        if own not in files and layout.is_vacant(own):
+            words += layout.own_file(own, data)
+        for path, content in files.items():
+            if layout.is_vacant(path):
+                words += layout.fixed_file(path, content, data)
+        return words
+
+
+def carried(
+    folder: str, writable: Collection[str], is_secret: Callable[[str], bool]
+) -> GitSettings:
+    """For a command that starts in `folder`."""
+    found = list(_callers_settings(folder))
     settings, files = [], {}
-    for origin, key, value in _callers_settings(folder):
-        if key != _IGNORE_KEY:
-            settings.append((key, value))
+    for scope, file, key, value in found:
+        if scope != "global":
             continue
-        path = os.path.join(folder, os.path.expanduser(os.fsdecode(value)))
-        # An earlier command may have aimed the setting, or a link on the way, at a secret.
-        if os.path.isfile(path) and not any(follow(at).touches(writable) for at in (origin, path)):
-            with contextlib.suppress(OSError), open(path, "rb") as patterns:
-                files[_IGNORE_COPY] = patterns.read()
-                settings.append((key, f"~/{_IGNORE_COPY}".encode()))
-    settings += [_NO_UPSTREAMS] * guarded
-    return {**files, ".gitconfig": b"".join(_section(*each) for each in settings)}
+        if copy := _COPIED_FILES.get(key):
+            path = os.path.join(folder, os.path.expanduser(value))
+            # An earlier command may have aimed the setting, or a link on the way, at a secret.
+            planted = any(follow(each).touches(writable) for each in (file, path))
+            if os.path.isfile(path) and not planted:
+                with contextlib.suppress(OSError), open(path, "rb") as original:
+                    files[copy] = original.read()
+                    settings.append((key, f"~/{copy}"))
+        elif re.fullmatch("|".join(_HARMLESS), key):
+            if not is_secret(f"{key} {value}"):
+                settings.append((key, value))
+            elif re.fullmatch(_FILTER_COMMAND, key):
+                settings.append((key, _REFUSING_FILTER))
+    # Recording an upstream writes the repository's config, which is read-only.
+    settings.append(("branch.autosetupmerge", "false"))
+    settings += _required_filters({each.key for each in found if each.value})
+    return GitSettings(os.fsencode("".join(_section(*each) for each in settings)), files)
 
 
-def _callers_settings(folder: str) -> Iterator[tuple[str, bytes, bytes]]:
-    """Each with the file that holds it. `git config` starts no other program."""
-    options = ["--global", "--includes", "--null", "--show-origin", "--get-regexp"]
+def _required_filters(keys: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Git goes on with the raw content when a filter fails, as one does that is not in here."""
+    commands = filter(None, (re.fullmatch(_FILTER_COMMAND, key) for key in keys))
+    for name in sorted({command[1] for command in commands}):
+        yield f"{name}.required", "true"
+        for direction in (f"{name}.clean", f"{name}.smudge"):
+            if direction not in keys and f"{name}.process" not in keys:
+                yield direction, "cat"  # a required filter must have both
+
+
+def _callers_settings(folder: str) -> Iterator[_Setting]:
+    """`git config` starts no other program."""
     try:
-        found = subprocess.run(
-            ["git", "config", *options, _CARRIED],
+        listed = subprocess.run(
+            ["git", "config", "--list", "--null", "--show-scope", "--show-origin"],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=2,
+            timeout=_PATIENCE_SECONDS,
             check=False,
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError:
         return
-    fields = found.stdout.split(b"\0")
-    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
-        key, has_value, value = setting.partition(b"\n")
-        file = os.path.join(folder, os.fsdecode(origin.removeprefix(b"file:")))
-        yield file, key, value if has_value else b"true"
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"`git config --list` does not finish in {folder}") from None
+    fields = os.fsdecode(listed.stdout).split("\0")
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        key, has_value, value = setting.partition("\n")
+        file = os.path.join(folder, origin.removeprefix("file:"))
+        yield _Setting(scope, file, key, value if has_value else "true")
 
 
-def _section(key: bytes, value: bytes) -> bytes:
-    quoted = value.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-    return b'[%s]\n\t%s = "%s"\n' % (*key.split(b"."), quoted)
+def _section(key: str, value: str) -> str:
+    section, *middle, name = key.split(".")
+    header = f"{section} {_quoted('.'.join(middle))}" if middle else section
+    return f"[{header}]\n\t{name} = {_quoted(value)}\n"
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from policyfs.client import Launch, PrivateMount
 from policyfs.linux.paths import inside
 from policyfs.sandbox import environment
+from policyfs.sandbox.agents import agent_of
 
 
 class Request(NamedTuple):
@@ -19,6 +20,10 @@ class Request(NamedTuple):
     read: Sequence[str]
     write: Sequence[str]
     network: bool
+    env: Sequence[str]  # variables to pass although they hold credentials
+    credentials: environment.Credentials
+    homes: str  # the folder of all private homes
+    fresh_home: bool
 
 
 class Outcome(NamedTuple):
@@ -37,30 +42,33 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
     launch = Launch(request.options, "run")
 
     # All of this, imports included, overlaps the daemon's start.
+    from policyfs.sandbox import git_settings
     from policyfs.sandbox.bubblewrap import Bubblewrap
-    from policyfs.sandbox.git_settings import home_files
+    from policyfs.sandbox.home import Home
     from policyfs.sandbox.layout import Layout
+    from policyfs.sandbox.strays import Strays
     from policyfs.sandbox.streams import Streams
     from policyfs.sandbox.supervisor import Supervisor
 
     try:
         streams = Streams()
         sandbox = Bubblewrap(request.network)
-        layout = Layout(roots, request.read, request.write, variables)
+        home = Home(request.homes, roots, request.fresh_home, tell)
+        layout = Layout(roots, request.read, request.write, variables, home, request.fresh_home)
+        dropped = _drop_credentials(request, variables)
         variables["PWD"] = folder = layout.working_folder()
-        last_words = ["--chdir", folder]
-        home = os.path.realpath(variables["HOME"])
-        if layout.is_vacant(f"{home}/.gitconfig"):
-            guarded = request.options["git"] != "visible"
-            for name, content in home_files(folder, layout.writable, guarded).items():
-                if layout.is_vacant(path := f"{home}/{name}"):
-                    last_words += ["--perms", "0600", "--file", sandbox.data(content), path]
+        variables |= layout.moved_variables(variables)
+        git = git_settings.carried(folder, layout.writable, request.credentials.appear_in)
     except BaseException:
         launch.wait().close()  # a fault in the policy or the roots is the better message
         raise
 
     with launch.wait() as mount:
-        arguments = [*layout.arguments(mount), *last_words]
+        arguments = [*layout.arguments(mount), "--chdir", folder]
+        arguments += git.arguments(layout, variables, sandbox.data)
+        strays = Strays(home, layout.writable_above_roots(), roots)
+        if dropped:
+            tell(f"kept from the command: {', '.join(dropped)} (--env NAME passes one)")
         if code := _own_code_within_reach(request, mount):
             tell(f"warning: policyfs itself loads code from {code}, which the command can change")
         supervisor = Supervisor(sandbox.channel, streams, on_signal=mount.wake)
@@ -75,7 +83,10 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
             lost_output = streams.finish()
         daemon_died = mount.daemon.poll() is not None
 
-    notices = [lost_output] if lost_output else []
+    if not (notices := list(strays.notices())):
+        home.discard_if_fresh()
+    if lost_output:
+        notices.append(lost_output)
     if daemon_died:
         notices.append(
             "the mount's daemon died while the command ran; the roots were closed from then on"
@@ -96,6 +107,12 @@ def end_like_the_command(outcome: Outcome) -> int:
     # A script around us stops at Ctrl-C only if it gets the signal too.
     os.kill(0 if outcome.interrupted else os.getpid(), number)
     return 128 + number
+
+
+def _drop_credentials(request: Request, variables: dict[str, str]) -> list[str]:
+    agent = agent_of(request.command)
+    passed = [*request.env, *(agent.keys if agent else ())]
+    return environment.drop_credentials(variables, request.credentials, passed)
 
 
 def _fill_closed_streams() -> None:

@@ -17,19 +17,32 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
-_SCRATCH_VARIABLES = (
-    *("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"),
-    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
-)
+_XDG_HOMES = ("cache", "config", "data", "state")
 
 
 def needed(environment: Mapping[str, str]) -> list[str]:
     return [*FOLDERS, *_LINKED_FILES, *_named_by(_CERTIFICATE_VARIABLES, environment)]
 
 
-def scratch_folders(environment: Mapping[str, str]) -> list[str]:
-    """Where programs expect to be able to write."""
-    return ["/tmp", "/var/tmp", environment["HOME"], *_named_by(_SCRATCH_VARIABLES, environment)]
+def temporary_folders(environment: Mapping[str, str]) -> dict[str, str]:
+    """Each path by a name of ours."""
+    named = {"tmpdir": "TMPDIR", "runtime": "XDG_RUNTIME_DIR"}
+    return _set_among(named, environment) | {"var-tmp": "/var/tmp", "tmp": "/tmp"}
+
+
+def lasting_folders(environment: Mapping[str, str]) -> dict[str, str]:
+    """Where programs keep their logins, settings and caches."""
+    named = {name: f"XDG_{name.upper()}_HOME" for name in _XDG_HOMES}
+    return _set_among(named, environment) | {"home": environment["HOME"]}
+
+
+def config_folder(environment: Mapping[str, str]) -> str:
+    return lasting_folders(environment).get("config", f"{environment['HOME']}/.config")
+
+
+def _set_among(variables: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    paths = {name: environment.get(variable, "") for name, variable in variables.items()}
+    return {name: path for name, path in paths.items() if os.path.isabs(path)}
 
 
 def _named_by(variables: tuple[str, ...], environment: Mapping[str, str]) -> list[str]:
@@ -50,7 +63,8 @@ def privileged_files(folder: str = "/etc") -> Iterator[str]:
 
 def kernel_folders() -> list[str]:
     """bubblewrap's arguments for /dev and /proc."""
-    words = ["--dev", "/dev", "--proc", "/proc"]
+    words = ["--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
+    words += ["--proc", "/proc"]
     # Only for root, since the kernel lets no nested sandbox mount a /proc once part is covered.
     if os.geteuid() == 0:
         for entry in entries("/proc"):

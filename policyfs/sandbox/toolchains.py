@@ -41,11 +41,11 @@ class Toolchains:
                 self._add_programs(folder)
         self._add_programs(os.path.dirname(INTERPRETER))
         data = environment.get("XDG_DATA_HOME") or f"{home}/.local/share"
-        config = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
         self._add(environment.get("RUSTUP_HOME") or f"{home}/.rustup")
         self._add(environment.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python")
         self._add(f"{home}/.tool-versions")
-        self._add(f"{config}/git/ignore")
+        for name in ("ignore", "attributes"):
+            self._add(f"{system.config_folder(environment)}/git/{name}")
 
     def _add(self, path: str) -> str | None:
         """Returns the real path, unless it is not to be shown."""

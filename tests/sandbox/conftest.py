@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from policyfs.cli.run_credentials import Credentials
 from tests.sandbox.helpers import SECRET
 from tests.support import policyfs, write_tree
 
@@ -15,7 +16,8 @@ def home(tmp_path, monkeypatch):
     folder = write_tree(tmp_path / "home", {".gitconfig": identity, "diary": SECRET})
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin")
-    for name in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR"):
+    unwanted = ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR")
+    for name in (*unwanted, *Credentials([]).among(os.environ)):
         monkeypatch.delenv(name, raising=False)
     return folder
 

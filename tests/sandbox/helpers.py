@@ -5,6 +5,7 @@ from pathlib import Path
 from tests.support import POLICYFS, TIMEOUT
 
 SECRET = "canary-4f1c\n"
+TOKEN = "ghp_" + "a1" * 18
 
 
 def output(done):

@@ -74,12 +74,12 @@ def test_levels_and_rego_hold(tmp_path, project, sandboxed):
     assert snapshot(project) == before
 
 
-def test_home_and_tmp_are_fresh_and_the_rest_is_read_only(tmp_path, home, sandboxed):
+def test_home_and_tmp_are_private_and_the_rest_is_read_only(tmp_path, home, sandboxed):
     name = f"policyfs-test-{uuid.uuid4().hex}"
     script = f"""
         ls -A ~; touch ~/{name} /tmp/{name} /var/tmp/{name} /dev/shm/{name} && echo written
-        for each in / /usr /etc /usr/bin; do test -w $each && echo $each; done; true"""
-    assert output(sandboxed(script)) == ".gitconfig\nwritten\n"
+        for each in / /dev /usr /etc /usr/bin; do test -w $each && echo $each; done; true"""
+    assert output(sandboxed(script)) == ".config\n.gitconfig\nwritten\n"
     for folder in (home, "/tmp", "/var/tmp", "/dev/shm"):
         assert not os.path.exists(f"{folder}/{name}")
 

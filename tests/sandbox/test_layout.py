@@ -7,7 +7,7 @@ import pytest
 
 from tests.plain_user import in_namespaces
 from tests.sandbox.helpers import SECRET, output, refusal, running
-from tests.support import POLICYFS, TIMEOUT, policyfs, sh, snapshot, write_levels, write_tree
+from tests.support import POLICYFS, TIMEOUT, policyfs, snapshot, write_levels, write_tree
 
 
 def with_path(*folders):
@@ -162,7 +162,7 @@ def test_links_planted_on_the_path_bring_nothing_in(home, project, sandboxed):
     (project / "bin/tool").symlink_to(home / "private/bin/tool")
     (project / "scripts").symlink_to(home / "private")
     done = sandboxed("ls -A ~", env=with_path(project / "bin", project / "scripts"))
-    assert output(done) == ".gitconfig\n"
+    assert output(done) == ".config\n.gitconfig\n"
 
 
 def test_a_root_inside_a_toolchain_is_still_filtered(home, sandboxed):
@@ -171,34 +171,6 @@ def test_a_root_inside_a_toolchain_is_still_filtered(home, sandboxed):
     done = sandboxed("tool; ls -A; touch b", cwd=inner, env=with_path(home / "kit/bin"))
     assert output(done) == "tool\na\n"
     assert (inner / "b").exists()
-
-
-def test_git_knows_the_callers_name_and_nothing_else(home, sandboxed):
-    name = 'A "B" \\ é'
-    sh(f"git config --global user.name {shlex.quote(name)}", home)
-    sh("git config --global http.extraHeader canary", home)
-    listed = output(sandboxed("git config --global --list", "--git", "visible"))
-    assert listed == f"user.name={name}\nuser.email=test@example.com\n"
-
-
-@pytest.mark.parametrize("option", ["--read", "--write"])
-@pytest.mark.parametrize("linked", [False, True])
-def test_the_callers_own_gitconfig_can_be_shown_and_is_left_alone(home, sandboxed, option, linked):
-    sh("git config --global alias.st status", home)
-    if linked:
-        sh("mkdir dotfiles; mv .gitconfig dotfiles; ln -s dotfiles/.gitconfig .", home)
-    before = (home / ".gitconfig").read_text()
-    assert output(sandboxed("cat ~/.gitconfig", option, home / ".gitconfig")) == before
-    assert (home / ".gitconfig").read_text() == before
-
-
-def test_an_ignore_file_that_a_command_could_have_chosen_stays_outside(home, project, sandboxed):
-    write_tree(project, {"gitconfig": f"[core]\nexcludesFile = {home}/diary\n"})
-    sh(f"git config --global include.path {project}/gitconfig", home)
-    assert output(sandboxed("ls -A ~")) == ".gitconfig\n"
-    (project / "ignore").symlink_to(home / "diary")
-    sh(f"git config --global core.excludesFile {project}/ignore", home)
-    assert output(sandboxed("ls -A ~")) == ".gitconfig\n"
 
 
 def test_certificates_named_by_the_environment_come_along(home, sandboxed):

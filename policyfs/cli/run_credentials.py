@@ -1,0 +1,23 @@
+"""Tells the sandbox, which holds no policy, what a credential is."""
+
+from collections.abc import Mapping, Sequence
+
+from policyfs.policy.secrets.credentials import has_secret_shape, names_credential
+
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")  # as in NO_AUTH=1
+
+
+class Credentials:
+    def __init__(self, roots: Sequence[str]) -> None:
+        self._roots = roots
+
+    def among(self, variables: Mapping[str, str]) -> set[str]:
+        return {
+            name
+            for name, value in variables.items()
+            if value.lower() not in _SWITCHES
+            and (names_credential(name) or has_secret_shape(value))
+        }
+
+    def appear_in(self, text: str) -> bool:
+        return has_secret_shape(text)

@@ -1,0 +1,88 @@
+"""Which of the caller's git settings the command gets."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.sandbox.helpers import TOKEN, output
+from tests.support import sh, write_levels, write_tree
+
+
+def test_harmless_settings_come_along_and_the_commands_own_last(home, sandboxed):
+    name = 'A "B" \\ é'
+    sh(f"git config --global user.name {shlex.quote(name)}", home)
+    settings = f"""[http]\nextraHeader = canary\n[credential]\nhelper = canary
+        [commit]\ngpgSign\n[alias]\nst = status\nup = push https://{TOKEN}@example.com"""
+    write_tree(home, {".config/git/config": settings})
+    output(sandboxed("git config --global own.setting 1"))
+    listed = output(sandboxed("git config --list --show-scope | grep ^global | cut -f2"))
+    assert {line for line in listed.splitlines() if not line.startswith(("filter", "branch"))} == {
+        *("alias.st=status", "own.setting=1", f"user.name={name}", "user.email=test@example.com")
+    }
+    assert "own" not in (home / ".gitconfig").read_text()
+
+
+def test_lfs_stores_a_pointer(home, project, sandboxed, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    sh("git init -q; git lfs install; git lfs track '*.bin'; seq 1000 >big.bin", project)
+    script = "git add big.bin && git commit -qm one && rm big.bin && git restore big.bin"
+    output(sandboxed(script))
+    assert sh("git show HEAD:big.bin", project).startswith("version https://git-lfs")
+    assert (project / "big.bin").read_text() == sh("seq 1000", project)
+
+
+@pytest.mark.parametrize(
+    ("scope", "command"),
+    [("--global", "~/scrub"), ("--local", "~/scrub"), ("--global", f"KEY={TOKEN} rev")],
+)
+def test_a_filter_that_cannot_work_fails_the_command(home, project, sandboxed, scope, command):
+    write_tree(home, {"scrub": "#!/bin/sh\nrev", "attributes": "notes filter=my.scrub\n"})
+    sh("chmod +x scrub; git config --global core.attributesFile '~/attributes'", home)
+    sh(f"git init -q; git config {scope} filter.my.scrub.clean '{command}'", project)
+    done = sandboxed("git config --list; git add notes")
+    assert done.returncode == 128
+    assert TOKEN not in done.stdout + done.stderr
+    assert sh("git ls-files; git add notes; git show :notes", project) == "nepo\n"
+
+
+def test_a_filter_with_one_direction_works(home, project, sandboxed):
+    write_tree(home, {".config/git/attributes": "notes filter=back\n"})
+    sh("git init -q; git config --global filter.back.clean rev", project)
+    assert output(sandboxed("git add notes; rm notes; git restore notes; cat notes")) == "nepo\n"
+
+
+def test_a_credential_among_numbered_settings_does_not_break_git(sandboxed):
+    numbered = {"COUNT": "2", "KEY_0": "http.extraHeader", "VALUE_0": f"Authorization: {TOKEN}"}
+    numbered |= {"KEY_1": "a.b", "VALUE_1": "kept"}
+    environment = os.environ | {f"GIT_CONFIG_{name}": value for name, value in numbered.items()}
+    listed = output(sandboxed("git config --list; env", env=environment))
+    assert "a.b=kept" in listed
+    assert TOKEN not in listed
+
+
+def test_git_works_with_a_level_file_and_a_subfolder_says_why_not(tmp_path, project, sandboxed):
+    sh("git init -q; git add notes; mkdir sub", project)
+    done = sandboxed("git ls-files", "-c", write_levels(tmp_path / "levels.json", {}))
+    assert (output(done), done.stderr) == ("notes\n", "")
+    assert f"starts at {project};" in sandboxed("true", cwd=project / "sub").stderr
+
+
+@pytest.mark.parametrize("option", ["--read", "--write"])
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_callers_own_gitconfig_can_be_shown_and_is_left_alone(home, sandboxed, option, linked):
+    sh("git config --global alias.st status", home)
+    if linked:
+        sh("mkdir dotfiles; mv .gitconfig dotfiles; ln -s dotfiles/.gitconfig .", home)
+    before = (home / ".gitconfig").read_text()
+    assert output(sandboxed("cat ~/.gitconfig", option, home / ".gitconfig")) == before
+    assert (home / ".gitconfig").read_text() == before
+
+
+def test_an_ignore_file_that_a_command_could_have_chosen_stays_outside(home, project, sandboxed):
+    write_tree(project, {"gitconfig": f"[core]\nexcludesFile = {home}/diary\n"})
+    sh(f"git config --global include.path {project}/gitconfig", home)
+    assert output(sandboxed("ls -A ~")) == ".config\n.gitconfig\n"
+    (project / "ignore").symlink_to(home / "diary")
+    sh(f"git config --global core.excludesFile {project}/ignore", home)
+    assert output(sandboxed("ls -A ~")) == ".config\n.gitconfig\n"
