@@ -12,11 +12,15 @@ class Credentials:
         self._roots = roots
 
     def among(self, variables: Mapping[str, str]) -> set[str]:
+        from policyfs.policy.secrets.roots import masked_values  # once the daemon is starting
+
+        # direnv and its kin export these, which would undo hiding the file.
+        masked = masked_values(self._roots)
         return {
             name
             for name, value in variables.items()
             if value.lower() not in _SWITCHES
-            and (names_credential(name) or has_secret_shape(value))
+            and (names_credential(name) or value in masked or has_secret_shape(value))
         }
 
     def appear_in(self, text: str) -> bool:

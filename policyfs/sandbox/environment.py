@@ -33,6 +33,9 @@ def for_command() -> dict[str, str]:
     usable = os.path.isabs(home) and os.path.realpath(home) not in ("/", *system.FOLDERS)
     environment["HOME"] = home if usable else "/tmp/home"
     environment.pop("GIT_CONFIG_GLOBAL", None)  # the file is not there; `git_settings` stands in
+    # These hold every value that the tool has exported, compressed.
+    for name in ("DIRENV_DIFF", "__MISE_DIFF", "__MISE_SESSION"):
+        environment.pop(name, None)
     return environment
 
 

@@ -27,6 +27,13 @@ def test_credentials_are_dropped_and_named(sandboxed):
     )
 
 
+def test_values_of_a_hidden_file_are_dropped_under_any_name(project, sandboxed):
+    write_tree(project, {".env": f"A='only the file knows'\nPORT=3000\nB={os.environ['HOME']}"})
+    exported = {"ODD": "only the file knows", "PORT": "3000", "DIRENV_DIFF": "eJxjZ2Fu"}
+    found = given(sandboxed("env -0", env=os.environ | exported))
+    assert found.keys() & {*exported, "HOME"} == {"PORT", "HOME"}
+
+
 def test_a_known_agent_keeps_only_its_own_providers_key(project):
     (write_tree(project, {"codex": "#!/bin/sh\nenv -0"}) / "codex").chmod(0o755)
     keys = {"OPENAI_API_KEY": "own", "ANTHROPIC_API_KEY": "other"}
