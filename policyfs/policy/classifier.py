@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from policyfs.policy.disk import Disk
-from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
+from policyfs.policy.levels import HIDDEN, PROTECTED, REDACTED, Rule
 from policyfs.policy.names import fold
 from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
@@ -31,6 +31,11 @@ class Place:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def depends_on_content(self) -> bool:
+        """Whether it has a built-in secret name, and nothing else keeps it from being read."""
+        return self.state.suspect is not None and self.state.sure_rule.level < REDACTED
 
     def at_least(self, other: "Place | None", relation: str) -> "Place":
         """This path, at the level of another name for its file if that is stricter."""

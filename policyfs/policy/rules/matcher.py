@@ -7,6 +7,7 @@ rematched. States are shared and remember their successors: most names cost one 
 from collections.abc import Iterable
 
 from policyfs.policy.levels import NO_RULE, NORMAL, PROTECTED, Level, Rule
+from policyfs.policy.rules.builtin import SECRET_SOURCE
 from policyfs.policy.rules.patterns import ANY_DEPTH, Pattern, PatternRule
 from policyfs.policy.rules.segments import Segment, SegmentIndex
 
@@ -32,7 +33,18 @@ class _Position:
 class State:
     """Everything the rules know about one path."""
 
-    __slots__ = ("barrier", "exempt", "floor", "level", "next", "positions", "revocable", "rule")
+    __slots__ = (
+        "barrier",
+        "exempt",
+        "floor",
+        "level",
+        "next",
+        "positions",
+        "revocable",
+        "rule",
+        "sure_rule",
+        "suspect",
+    )
 
     def __init__(
         self,
@@ -41,13 +53,17 @@ class State:
         revocable: tuple[Rule, ...],
         exempt: frozenset[Rule],
         barrier: Level,
+        suspect: Rule | None,
+        cleared: bool,
     ) -> None:
         self.positions = positions
         self.floor = floor  # the strictest rule that nothing further down can lift
         self.revocable = revocable  # read_only rules that an exception further down still can
         self.exempt = exempt
         self.barrier = barrier  # the level of the first ancestor that cannot be entered
-        self.rule = _strictest((floor, *revocable))
+        self.suspect = suspect  # a built-in secret name, here or above: the content can lift it
+        self.sure_rule = _strictest((floor, *revocable))  # holds whatever the content is
+        self.rule = _strictest((self.sure_rule, NO_RULE if cleared else suspect or NO_RULE))
         self.level = self.rule.level
         self.next: dict[tuple[Segment, ...], State] = {}
 
@@ -92,7 +108,8 @@ class Matcher:
                 position = position.next.setdefault(segment, _Position())
             position.also = also
             position.restores = list(self._with_exceptions) if exempting in also else []
-        self.start = self._state(_closure([top, self._anywhere]), NO_RULE, (), frozenset(), NORMAL)
+        start = _closure([top, self._anywhere])
+        self.start = self._state(start, NO_RULE, (), frozenset(), NORMAL, None)
 
     def _add(self, pattern: Pattern, at_root: _Position, restricts: bool) -> _Position:
         position = at_root if pattern.anchored else self._anywhere
@@ -125,11 +142,20 @@ class Matcher:
 
     def raised(self, state: State, rule: Rule) -> State:
         floor = _strictest((state.floor, rule))
-        return self._state(state.positions, floor, state.revocable, state.exempt, state.barrier)
+        return self._state(
+            state.positions, floor, state.revocable, state.exempt, state.barrier, state.suspect
+        )
+
+    def cleared(self, state: State) -> State:
+        """Without its built-in secret rule, which still holds for the names below."""
+        rules = (state.floor, state.revocable, state.exempt)
+        return self._state(state.positions, *rules, state.barrier, state.suspect, cleared=True)
 
     def exempted(self, state: State, rule: Rule) -> State:
         exempt = state.exempt | {rule}
-        return self._state(state.positions, state.floor, state.revocable, exempt, state.barrier)
+        return self._state(
+            state.positions, state.floor, state.revocable, exempt, state.barrier, state.suspect
+        )
 
     def _advance(self, state: State, segments: tuple[Segment, ...]) -> State:
         reached = [position for position in state.positions if position.loops]
@@ -138,15 +164,17 @@ class Matcher:
         exempt = state.exempt.union(*(position.exempts for position in reached))
         covering = {*state.revocable}.union(*(position.covers for position in reached)) - exempt
         exempt = exempt.difference(*(position.restores for position in reached))
-        floor, revocable = state.floor, []
+        floor, revocable, suspect = state.floor, [], state.suspect
         for rule in sorted(covering, key=self._order.__getitem__):
+            if rule.source == SECRET_SOURCE:
+                suspect = suspect or rule
             # Nothing below a protected or hidden folder can be reached, so no exception helps.
-            if rule.level < PROTECTED and rule in self._with_exceptions:
+            elif rule.level < PROTECTED and rule in self._with_exceptions:
                 revocable.append(rule)
             else:
                 floor = _strictest((floor, rule))
         barrier = state.barrier or (state.level if state.level >= PROTECTED else NORMAL)
-        return self._state(_closure(reached), floor, tuple(revocable), exempt, barrier)
+        return self._state(_closure(reached), floor, tuple(revocable), exempt, barrier, suspect)
 
     def _state(
         self,
@@ -155,8 +183,10 @@ class Matcher:
         revocable: tuple[Rule, ...],
         exempt: frozenset[Rule],
         barrier: Level,
+        suspect: Rule | None,
+        cleared: bool = False,
     ) -> State:
-        identity = (positions, floor, revocable, exempt, barrier)
+        identity = (positions, floor, revocable, exempt, barrier, suspect, cleared)
         state = self._states.get(identity) or State(*identity)
         if len(self._states) < _MAX_STATES:
             self._states[identity] = state
