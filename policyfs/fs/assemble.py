@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from policyfs.fs.disk.hard_links import HardLinks
+from policyfs.fs.disk.search import Search
 from policyfs.fs.disk.store import Store
 from policyfs.git.repositories import Repositories
 from policyfs.linux.mounts import list_mounts
-from policyfs.policy.classifier import Classifier, Place
+from policyfs.policy.classifier import Classifier
 from policyfs.policy.gate import Gate
 from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, PolicyError, Rule
 from policyfs.policy.locations import private_mounts_folder
@@ -21,23 +21,6 @@ class Guarded(NamedTuple):
     gate: Gate
     store: Store
     off_limits: frozenset[str]  # hidden folders that even the owner's walks must not enter
-
-
-StrictestName = Callable[[os.stat_result], Place | None]
-
-
-def _with_owners_roots(
-    own: StrictestName, options: Options, mountpoint: str | None
-) -> StrictestName:
-    """A client's narrower roots must not free a file from its restricted names in the owner's."""
-    owners = options._replace(roots=options.anchors, anchors=())
-    theirs = assemble(owners, lambda _: None, mountpoint).gate.strictest_name
-
-    def strictest_name(found: os.stat_result) -> Place | None:
-        names = filter(None, (own(found), theirs(found)))
-        return max(names, key=lambda place: place.level, default=None)
-
-    return strictest_name
 
 
 def assemble(
@@ -73,8 +56,14 @@ def assemble(
     if policy.git != "visible":
         classifier.repositories = repositories = Repositories(policy, classifier, tell)
         repositories.judge_roots()
-    strictest_name: StrictestName = HardLinks(classifier, store, off_limits).strictest_name
+    search = Search(classifier, store, off_limits, ahead=not options.insecure_open)
     if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
-        strictest_name = _with_owners_roots(strictest_name, options, mountpoint)
-    gate = Gate(policy, classifier, strictest_name)
+        owners = options._replace(roots=options.anchors, anchors=())
+        theirs = assemble(owners, lambda _: None, mountpoint).gate.classifier.search
+        search.include(cast(Search, theirs))
+    classifier.search = search
+    if mountpoint is None:
+        search.finish()
+        classifier.marks_applied = classifier.edition
+    gate = Gate(policy, classifier, search.strictest_name)
     return Guarded(gate, store, frozenset(off_limits))

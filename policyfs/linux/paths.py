@@ -1,7 +1,7 @@
 """Which folder holds a path, and where a path really leads."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 MAX_HOPS = 40  # the kernel's own limit
@@ -50,16 +50,27 @@ class Route(NamedTuple):
         return bool(inside(self.end, folders) or self.link_in(folders))
 
 
-def follow(path: str) -> Route:
-    """Like realpath, but it also reports the symlinks."""
-    names = (path if os.path.isabs(path) else f"{os.getcwd()}/{path}").split("/")[::-1]
-    end, links, hops = "/", {}, 0
+def read_link(path: str) -> str | None:
+    return os.readlink(path) if os.path.islink(path) else None
+
+
+def follow(path: str, link_text: Callable[[str], str | None] = read_link, start: str = "") -> Route:
+    """Like realpath, but it also reports the symlinks. A loop ends at one of its links.
+
+    `link_text` is asked about each step, in order, and answers None for all but a symlink.
+    A relative path begins at `start`, a real folder, or else at the working folder.
+    """
+    end = "/" if path.startswith("/") else start or os.getcwd()
+    names, links, hops = path.split("/")[::-1], {}, 0
     while names:
-        step = os.path.normpath(os.path.join(end, names.pop()))
-        if hops < MAX_HOPS and os.path.islink(step):
-            hops += 1
-            text = links[step] = os.readlink(step)
-            names += text.split("/")[::-1]
-            step = "/" if text.startswith("/") else end
-        end = step
+        name = names.pop()
+        if name == "..":
+            end = os.path.dirname(end)
+        elif name not in ("", "."):
+            folder, end = end, os.path.join(end, name)
+            if (text := link_text(end)) is not None and hops < MAX_HOPS:
+                hops += 1
+                links[end] = text
+                names += text.split("/")[::-1]
+                end = "/" if text.startswith("/") else folder
     return Route(end, links)

@@ -1,6 +1,7 @@
 """Gives every path its level, from the rules and from marks on exact paths."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -9,7 +10,7 @@ from policyfs.policy.levels import HIDDEN, PROTECTED, REDACTED, Rule
 from policyfs.policy.names import fold
 from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
-from policyfs.policy.rules.matcher import State
+from policyfs.policy.rules.matcher import State, parts_of
 
 _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
 
@@ -47,6 +48,13 @@ class Place:
         return place
 
 
+class _Imagined(Place):
+    """Judged without the disk. It folds case if the nearest folder known to exist does."""
+
+    __slots__ = ("folds_above",)
+    folds_above: bool
+
+
 class Repositories(Protocol):
     """What decisions need to know about git folders. `policyfs.git` provides it."""
 
@@ -59,6 +67,14 @@ class Repositories(Protocol):
     def may_have_changed(self, path: str, flags: int, found: os.stat_result) -> bool: ...
 
 
+class LinkSearch(Protocol):
+    """Finds the symlinks in the roots. `fs/disk/search.py` provides it."""
+
+    def start(self) -> None: ...
+    def catch_up(self, link: Place | None) -> None: ...
+    def covered_through(self, path: str) -> list[str]: ...
+
+
 class Classifier:
     def __init__(self, policy: Policy, disk: Disk) -> None:
         self.roots = policy.roots
@@ -67,6 +83,11 @@ class Classifier:
         self.repositories: Repositories | None = None
         self.mark_history: list[str] = []  # places kept from before a mark may be out of date
         self.on_new_edition: Callable[[], None] = lambda: None
+        self.marks_applied = 0  # the edition that the places kept by the daemon reflect
+        self.search: LinkSearch | None = None
+        self._lock = threading.Lock()
+        self._joins: dict[str, State] = {}
+        self._last_join = 0
         self._marks: dict[str, dict[str, Rule]] = {}
         self._virtualenvs: set[str] = set()
         self._above_marks: set[str] = set()
@@ -81,15 +102,39 @@ class Classifier:
     def mark(self, path: str, rule: Rule, *, replace: bool = False) -> None:
         """Gives one exact path, and all below it, at least the rule's level."""
         folder, name = os.path.split(path)
-        marks = self._marks.get(folder, {})
-        if replace or name not in marks or marks[name].level < rule.level:
-            self._marks[folder] = {**marks, name: rule}  # a scan may be reading the old one
-            while folder not in self._above_marks:
-                self._above_marks.add(folder)
-                folder = os.path.dirname(folder)
-            self._near_roots = {}
-            self.mark_history.append(path)
-            self.on_new_edition()
+        with self._lock:
+            marks = self._marks.get(folder, {})
+            if replace or name not in marks or marks[name].level < rule.level:
+                self._marks[folder] = {**marks, name: rule}  # a scan may be reading the old one
+                self._announce(path)
+
+    def join(self, path: str, link: State) -> None:
+        """From now on, the rules that reach a link also reach this path, which it leads to."""
+        with self._lock:
+            known = self._joins.get(path)
+            state = self.matcher.joined(filter(None, (known, self.matcher.lent(link))))
+            if known is None or len(parts_of(state)) > len(parts_of(known)):
+                self._joins[path] = state
+                self._marks.setdefault(os.path.dirname(path), {})
+                self._last_join = self.edition + 1
+                self._announce(path)
+
+    def _announce(self, path: str) -> None:
+        folder = os.path.dirname(path)
+        while folder not in self._above_marks:
+            self._above_marks.add(folder)
+            folder = os.path.dirname(folder)
+        self._near_roots = {}
+        self.mark_history.append(path)
+        self.on_new_edition()
+
+    def current(self, place: Place, is_link: bool = False) -> Place:
+        """The place, once every link that the host has made by now is accounted for."""
+        if self.search:
+            self.search.catch_up(place if is_link else None)
+        if self.marks_applied >= self._last_join or place.parent is None:
+            return place
+        return self.locate(place.path)
 
     def marked(self) -> Iterator[tuple[str, Rule]]:
         for folder, marks in list(self._marks.items()):
@@ -100,18 +145,20 @@ class Classifier:
             return fold(place.path) in map(fold, list(self._above_marks))
         return place.path in self._above_marks
 
-    def locate(self, path: str) -> Place:
+    def locate(self, path: str, inspects_git: bool = True) -> Place:
         """The place of a canonical path."""
+        kept = self._near_roots if inspects_git else {}
         names = []
-        while path not in self._near_roots and path != "/":
-            path, name = os.path.split(path)
+        while path not in kept and path != "/":
+            path, _, name = path.rpartition("/")
+            path = path or "/"
             names.append(name)
-        place = self._near_roots.get(path) or Place(None, "/", self.matcher.start)
+        place = kept.get(path) or Place(None, "/", self.matcher.start)
         near = True
         for name in reversed(names):
-            place = self.child(place, name)
+            place = self.child(place, name, inspects_git)
             if near := near and self.roots.any_within(place.path):
-                self._near_roots[place.path] = place
+                kept[place.path] = place
         return place
 
     def child(self, parent: Place, name: str, inspects_git: bool = True) -> Place:
@@ -120,33 +167,45 @@ class Classifier:
             folds = self._enter(parent, inspects_git)
         folder = parent.path
         mark = None
+        marked = folds or folder in self._marks
         if folds:
             listed = self.disk.spelling(folder, name)
             mark = self._mark_of(folder, name, folds) if listed else _UNKNOWN_ALIAS
             name = listed or name
-        elif folder in self._marks:
+        elif marked:
             mark = self._marks[folder].get(name)
         path = f"{folder}/{name}" if parent.parent else f"/{name}"
         state = self.matcher.step(parent.state, name, folds)
         if name[0] == "." and len(name) == 4 and (inspects_git or state.rule is DOT_ENV):
             state = self._env_or_git(parent, name, path, state)
-        if mark is not None:
-            state = self.matcher.raised(state, mark)
+        if marked:
+            state = self._with_marks(state, mark, path, folds)
         return Place(parent, path, state)
 
     def by_name_alone(self, parent: Place, name: str) -> Place:
         """A child that need not exist any more, as in git's history. Touches no file."""
         folds = self._folds_near(parent)
+        path = f"{parent.path}/{name}" if parent.parent else f"/{name}"
         state = self.matcher.step(parent.state, name, folds)
-        if mark := self._mark_of(parent.path, name, folds):
-            state = self.matcher.raised(state, mark)
-        return Place(parent, f"{parent.path}/{name}" if parent.parent else f"/{name}", state)
+        state = self._with_marks(state, self._mark_of(parent.path, name, folds), path, folds)
+        place = _Imagined(parent, path, state)
+        place.folds_above = folds
+        return place
+
+    def _with_marks(self, state: State, mark: Rule | None, path: str, folds: bool) -> State:
+        if folds and self._joins:
+            joins = list(self._joins.items())
+            lent = (each for end, each in joins if fold(end) == fold(path))
+            state = self.matcher.joined((state, *lent))
+        elif path in self._joins:
+            state = self.matcher.joined((state, self._joins[path]))
+        return state if mark is None else self.matcher.raised(state, mark)
 
     def is_hidden(self, parent: Place, name: str) -> bool:
         """As far as can be told without waiting for anything."""
         place = self.by_name_alone(parent, name)
         return place.level is HIDDEN and not (
-            place.rule is DOT_ENV and self._is_virtualenv(place.path)
+            place.rule is DOT_ENV and self.is_virtualenv(place.path)
         )
 
     def moved(self, parent: Place, name: str, old: Place) -> Place:
@@ -161,6 +220,8 @@ class Classifier:
     def _folds_near(folder: Place) -> bool:
         """By the nearest folder that is known to exist."""
         while folder.folds is None and folder.parent:
+            if isinstance(folder, _Imagined):
+                return folder.folds_above
             folder = folder.parent
         return bool(folder.folds)
 
@@ -187,7 +248,7 @@ class Classifier:
     def _env_or_git(self, parent: Place, name: str, path: str, state: State) -> State:
         if state.barrier or not self.roots.contain(path):
             return state
-        if state.rule is DOT_ENV and self._is_virtualenv(path):
+        if state.rule is DOT_ENV and self.is_virtualenv(path):
             return self.matcher.step(self._as_virtualenv(parent), name, bool(parent.folds))
         is_git = name == ".git" or (parent.folds and name.lower() == ".git")
         if is_git and self.repositories and state.level < PROTECTED:
@@ -196,7 +257,7 @@ class Classifier:
                 return self.matcher.raised(state, mark)
         return state
 
-    def _is_virtualenv(self, path: str) -> bool:
+    def is_virtualenv(self, path: str) -> bool:
         try:
             if self.disk.stat(f"{path}/pyvenv.cfg") is not None:
                 self._virtualenvs.add(path)

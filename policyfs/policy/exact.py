@@ -34,6 +34,8 @@ def resolve(gate: Gate, operation: str, path: str, walk: Walk = _FROM_THE_TOP) -
     """What the operation would act on, at the strictest level of all its names."""
     last = operation not in _ON_THE_LINK_ITSELF
     route = links.follow(gate.classifier, *walk.shortcut(path), last, walk.entering)
+    if route.blocked:
+        raise route.blocked
     gate.arrive(operation, route)
     return gate.existing(route.place)[0]
 

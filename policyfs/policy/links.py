@@ -4,21 +4,24 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from policyfs.linux import paths
 from policyfs.policy.classifier import Classifier, Place
-from policyfs.policy.levels import PROTECTED
+from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
 
-_MAX_HOPS = 40  # the kernel's own limit
+_UNSEARCHABLE = Rule(HIDDEN, "policyfs", "a folder on the way cannot be searched")
 
 
 class Route(NamedTuple):
     end: Place
-    strictest_spelling: Place | None  # the path as written through one of the links on the way
     left_roots: bool
     links: list[Place]
+    blocked: PermissionError | None = None  # the way could go on from there to anything
 
     @property
     def place(self) -> Place:
-        return self.end.at_least(self.strictest_spelling, "reached as")
+        """The end, at the level of the strictest link on the way."""
+        strictest = max(self.links, key=lambda link: link.level, default=None)
+        return self.end.at_least(strictest, "reached as")
 
 
 def follow(
@@ -29,38 +32,74 @@ def follow(
     entering: Callable[[Place], None] | None = None,
 ) -> Route:
     """Resolves a path as the kernel would, but never looks into what the policy closes."""
-    place = classifier.locate("/") if folder is None or text.startswith("/") else folder
+    walk = _Walk(classifier, folder or classifier.locate("/"), entering)
     names = _names(text)
-    links: list[Place] = []
-    spellings: list[Place] = []
-    unfinished: dict[str, int] = {}  # links being resolved, and how many names follow each
-    left_roots = looped = False
-    while names:
-        name = names.pop()
-        if name == "..":
-            if place.level >= PROTECTED:
-                break
-            place = place.parent or place
-            continue
-        left_roots = left_roots or not classifier.roots.contain(place.path)
-        if entering:
-            entering(place)
-        above, place = place, classifier.child(place, name)
-        if place.path == classifier.roots.mountpoint:
-            place, left_roots = _behind_mountpoint(classifier, place, names), True
-        elif place.level < PROTECTED and (names or last) and not looped:
-            target = classifier.disk.link_text(place.path)
-            unfinished = {link: rest for link, rest in unfinished.items() if rest <= len(names)}
-            looped = place.path in unfinished or len(spellings) == _MAX_HOPS
-            if target is not None and not looped:
-                unfinished[place.path] = len(names)
-                links.append(place)
-                spellings.append(as_written_below(classifier, place, names[::-1]))
-                names += _names(target)
-                place = classifier.locate("/") if target.startswith("/") else above
-    return Route(
-        place, max(spellings, key=lambda each: each.level, default=None), left_roots, links
-    )
+    final = names.pop(0) if names and names[0] != ".." and not last else None
+    way = "/" * text.startswith("/") + "/".join(reversed(names))
+    end = paths.follow(way, walk.link_text, walk.top.path).end
+    if final:
+        walk.step(end := os.path.join(end, final))
+    place = walk.closed or walk.place(end)
+    if walk.blocked:
+        place = Place(
+            place.parent, place.path, classifier.matcher.raised(place.state, _UNSEARCHABLE)
+        )
+    return Route(place, walk.left_roots, list(walk.links.values()), walk.blocked)
+
+
+class _Walk:
+    def __init__(
+        self, classifier: Classifier, start: Place, entering: Callable[[Place], None] | None
+    ) -> None:
+        self.top = start  # the highest of the start's folders that was needed so far
+        self.links: dict[str, Place] = {}
+        self.left_roots = False
+        self.closed: Place | None = None  # no `..` leads back out of it
+        self.blocked: PermissionError | None = None
+        self._classifier = classifier
+        self._entering = entering
+        self._places = {start.path: start}
+        self._closed_at = ""
+
+    def place(self, path: str) -> Place:
+        """For a step that was taken, or a folder above the start."""
+        while path not in self._places and self.top.parent:
+            self.top = self.top.parent
+            self._places[self.top.path] = self.top
+        return self._places.get(path) or self._classifier.locate(path)
+
+    def step(self, path: str) -> Place | None:
+        """None once the walk has tried to leave a closed place."""
+        folder, name = os.path.split(path)
+        if self.closed and folder != self._closed_at:
+            self._closed_at = ""
+            return None
+        above = self.place(folder)
+        self.left_roots = self.left_roots or not self._classifier.roots.contain(above.path)
+        if self._entering:
+            self._entering(above)
+        place = self._places[path] = self._classifier.child(above, name)
+        if place.level >= PROTECTED:
+            self.closed, self._closed_at = place, path
+        return place
+
+    def link_text(self, path: str) -> str | None:
+        roots = self._classifier.roots
+        if not self.closed and (root := roots.mirrored_at(path)):
+            self.left_roots = True
+            return root
+        if not self.closed and path == roots.mountpoint:
+            return None  # the list of several roots
+        place = self.step(path)
+        if place is None or self.closed or self.blocked:
+            return None
+        try:
+            text = self._classifier.disk.link_text(place.path)
+        except PermissionError as error:
+            self.blocked, text = error, None
+        if text is not None:
+            self.links[place.path] = place
+        return text
 
 
 def as_written_below(classifier: Classifier, link: Place, names: list[str]) -> Place:
@@ -77,21 +116,13 @@ def _names(text: str) -> list[str]:
     return [name for name in reversed(text.split("/")) if name not in ("", ".")]
 
 
-def _behind_mountpoint(classifier: Classifier, mountpoint: Place, names: list[str]) -> Place:
-    """A link into the mount means the mirrored file. Looking into the mount would deadlock it."""
-    roots = classifier.roots.by_name
-    if "" in roots:
-        return classifier.locate(roots[""])
-    if names and names[-1] in roots:
-        return classifier.locate(roots[names.pop()])
-    return mountpoint
-
-
 def text_in_mount(classifier: Classifier, text: str, route: Route, shown_at: str) -> str:
     """Link text that leads the kernel along the route from the folder `shown_at` in the mount."""
     roots, end = classifier.roots, route.end.path
     names = _names(text)
     climbs = names.count("..")
+    if not climbs and roots.mountpoint and paths.is_within(text, roots.mountpoint):
+        return text
     depth_in_root = len(_names(shown_at)) - ("" not in roots.by_name)
     # Only a leading run of .. is sure to stay inside the root, whatever the other names are.
     direct = climbs <= depth_in_root and ".." not in names[: len(names) - climbs]

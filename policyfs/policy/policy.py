@@ -2,6 +2,7 @@
 
 import os
 
+from policyfs.linux.paths import follow, read_link
 from policyfs.policy import locations
 from policyfs.policy.documents import Located
 from policyfs.policy.levels import PolicyError
@@ -31,7 +32,7 @@ class Policy:
             raise PolicyError(
                 "--insecure-open has no root for a pattern with a separator to start at"
             )
-        rules = [*self.rules, builtin.trash_rule()]
+        rules = [*self.rules, builtin.trash_rule(), builtin.packages_rule()]
         if not options.allow_secrets:
             rules += builtin.secret_rules(not_secret)
         if self.git == "hidden":
@@ -74,16 +75,14 @@ class Policy:
 
 
 def _way_to(path: str) -> set[str]:
-    passed, ways = {"/"}, [path]
-    while ways:
-        way = ways.pop()
-        step = spellings(way)[0]
-        if way != (above := os.path.dirname(way)):
-            ways.append(above)
-        if step not in passed and os.path.lexists(step):
+    passed = {"/"}
+
+    def link_text(step: str) -> str | None:
+        if os.path.lexists(step):
             passed.add(step)
-            if os.path.islink(step):
-                ways.append(os.path.join(os.path.dirname(step), os.readlink(step)))
+        return read_link(step)
+
+    follow(path, link_text)
     return passed
 
 

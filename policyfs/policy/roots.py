@@ -31,6 +31,16 @@ class Roots:
     def any_within(self, folder: str) -> bool:
         return any(is_within(root, folder) for root in self.paths)
 
+    def mirrored_at(self, path: str) -> str | None:
+        """The root that the mount shows at this path.
+
+        A walk takes that as a link to the root, since looking into the mount would deadlock it.
+        """
+        folder, _, name = path.rpartition("/")
+        if path == self.mountpoint:
+            return self.by_name.get("")
+        return self.by_name.get(name) if folder == self.mountpoint else None
+
     def in_mount(self, path: str) -> str:
         """Where a path inside a root appears, with the mountpoint as /."""
         holders = ((root, name) for name, root in self.by_name.items() if is_within(path, root))

@@ -19,7 +19,7 @@ ABSENT = dict.fromkeys(PRESENT, "h-absent") | dict.fromkeys(PRESENT[2::4], "h-ab
 @pytest.fixture
 def scene(root):
     write_tree(root, {"h-file": "x", "h-folder/inside": "x", "h-locked/": "", "open": "x"})
-    sh("ln -s open h-link; mkfifo h-fifo; chmod 0 h-locked", root)
+    sh("ln -s h-file h-link; mkfifo h-fifo; chmod 0 h-locked", root)
     return root
 
 

@@ -63,8 +63,8 @@ def test_a_link_to_a_folder_shows_it_under_the_rules(mount, root):
 
 
 def test_a_restricted_link_gives_no_more_than_its_own_level(mount, root):
-    write_tree(root, {"open": "x", "folder/a": "x"})
-    link_all(root, {f"link.{each}": "open" for each in RULES.values()})
+    write_tree(root, dict.fromkeys((*RULES.values(), "folder/a"), "x"))
+    link_all(root, {f"link.{each}": each for each in RULES.values()})
     link_all(root, {"folder.read_only": "folder", "chained": "link.hidden"})
     view, before = mount(root, levels=RULES), snapshot(root)
     assert content(view / "link.hidden") == content(view / "chained") == "ENOENT"
@@ -88,13 +88,6 @@ def test_a_rule_below_a_linked_folder_holds_for_that_path(mount, root):
     link_all(root, {"config": "real"})
     view = mount(root, levels={"config/*.yml": "protected"})
     assert [content(view / "config" / name) for name in ("a.txt", "prod.yml")] == ["x", "EACCES"]
-
-
-def test_reading_a_restricted_link_does_not_restrict_its_target(mount, root):
-    link_all(write_tree(root, {"open": "x"}), {"link.read_only": "open"})
-    view = mount(root, levels=RULES)
-    assert content(view / "link.read_only") == "x"
-    assert outcome(append, view / "open") == "ok"
 
 
 def test_no_link_can_be_made_to_a_restricted_name(mount, root):
@@ -182,3 +175,10 @@ def test_a_listing_follows_a_link_that_the_host_turns_in_another_folder(mount, r
         sh(f"ln -sfn {target} far/step", root)
         for _ in range(3):
             eventually(lambda listed=listed: names(view / "near") == listed)
+
+
+def test_a_link_into_the_mount_keeps_its_text(mount, root):
+    view = mount(write_tree(root, {"t": "text"}))
+    (view / "l").symlink_to(view / "t")
+    assert (os.readlink(view / "l"), content(view / "l")) == (f"{view}/t", "text")
+    assert (view / "l").lstat().st_size == len(f"{view}/t")

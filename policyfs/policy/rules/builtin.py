@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from policyfs.policy.levels import HIDDEN, Rule
+from policyfs.policy.levels import HIDDEN, NORMAL, Rule
 from policyfs.policy.rules.patterns import Pattern, PatternRule
 from policyfs.policy.secrets import names
 
@@ -10,6 +10,7 @@ SECRET_SOURCE = "built-in secret rule"
 DOT_ENV = Rule(HIDDEN, SECRET_SOURCE, names.DOT_ENV)
 GIT_FOLDER = Rule(HIDDEN, "--git hidden", ".git")
 TRASH = Rule(HIDDEN, "policyfs", "the trash")
+PACKAGES = Rule(NORMAL, "policyfs", "installed packages")
 
 
 def _anywhere(text: str, any_case: bool = True) -> Pattern:
@@ -21,8 +22,7 @@ def _with_copies(name: str) -> tuple[Pattern, ...]:
 
 
 def secret_rules(not_secret: Iterable[Pattern]) -> list[PatternRule]:
-    packages = (_anywhere(folder, any_case=False) for folder in names.INSTALLED_PACKAGES)
-    exceptions = (*packages, *not_secret)
+    exceptions = (*packages_rule().exceptions, *not_secret)
     templates = tuple(copy for name in names.ENV_TEMPLATES for copy in _with_copies(name))
     rules = []
     for name in names.SECRET_NAMES:
@@ -30,6 +30,12 @@ def secret_rules(not_secret: Iterable[Pattern]) -> list[PatternRule]:
         rule = DOT_ENV if name == names.DOT_ENV else Rule(HIDDEN, SECRET_SOURCE, name.lstrip("?"))
         rules.append(PatternRule(rule, _with_copies(name), exceptions + own))
     return rules
+
+
+def packages_rule() -> PatternRule:
+    """Restricts nothing. A path lies among installed packages if it is exempt from this rule."""
+    folders = (_anywhere(folder, any_case=False) for folder in names.INSTALLED_PACKAGES)
+    return PatternRule(PACKAGES, (), tuple(folders))
 
 
 def trash_rule() -> PatternRule:

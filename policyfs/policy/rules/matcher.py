@@ -67,6 +67,11 @@ class State:
         self.level = self.rule.level
         self.next: dict[tuple[Segment, ...], State] = {}
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        rules = (self.floor, self.revocable, self.exempt, self.suspect, self.rule)
+        return (self.positions, self.barrier, *rules)
+
     def restricts_more_below(self, other: "State", at_any_depth: bool = True) -> bool:
         """Whether a rule is under way here that is not under way at `other`."""
         positions = self.positions - other.positions
@@ -74,6 +79,28 @@ class State:
             position.restricts if at_any_depth else _names_next_step(position)
             for position in positions
         )
+
+
+class _Joined(State):
+    """A path that links give further names. Each name keeps its own rules and exceptions."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: tuple[State, ...]) -> None:
+        super().__init__(
+            frozenset().union(*(part.positions for part in parts)),
+            _strictest(part.floor for part in parts),
+            tuple(rule for part in parts for rule in part.revocable),
+            frozenset.intersection(*(part.exempt for part in parts)),
+            max(part.barrier for part in parts),
+            next((part.suspect for part in parts if part.suspect), None),
+            all(part.rule is part.sure_rule for part in parts),
+        )
+        self.parts = parts
+
+
+def parts_of(state: State) -> tuple[State, ...]:
+    return state.parts if isinstance(state, _Joined) else (state,)
 
 
 def _names_next_step(position: _Position) -> bool:
@@ -140,7 +167,28 @@ class Matcher:
         covering = (rule for position in state.positions for rule in position.covers)
         return [rule for rule in covering if rule not in state.exempt]
 
+    def joined(self, states: Iterable[State]) -> State:
+        """The state of a path that has all of these."""
+        parts = tuple({part.identity: part for each in states for part in parts_of(each)}.values())
+        if len(parts) == 1:
+            return parts[0]
+        state = self._states.get(parts) or _Joined(parts)
+        if len(self._states) < _MAX_STATES:
+            self._states[parts] = state
+        return state
+
+    def lent(self, link: State) -> State:
+        """What a link passes on to its target, which lies behind no barrier of the link's."""
+        return self.joined(
+            self._state(
+                part.positions, part.floor, part.revocable, part.exempt, NORMAL, part.suspect
+            )
+            for part in parts_of(link)
+        )
+
     def raised(self, state: State, rule: Rule) -> State:
+        if isinstance(state, _Joined):
+            return self.joined(self.raised(part, rule) for part in state.parts)
         floor = _strictest((state.floor, rule))
         return self._state(
             state.positions, floor, state.revocable, state.exempt, state.barrier, state.suspect
@@ -148,16 +196,22 @@ class Matcher:
 
     def cleared(self, state: State) -> State:
         """Without its built-in secret rule, which still holds for the names below."""
+        if isinstance(state, _Joined):
+            return self.joined(map(self.cleared, state.parts))
         rules = (state.floor, state.revocable, state.exempt)
         return self._state(state.positions, *rules, state.barrier, state.suspect, cleared=True)
 
     def exempted(self, state: State, rule: Rule) -> State:
+        if isinstance(state, _Joined):
+            return self.joined(self.exempted(part, rule) for part in state.parts)
         exempt = state.exempt | {rule}
         return self._state(
             state.positions, state.floor, state.revocable, exempt, state.barrier, state.suspect
         )
 
     def _advance(self, state: State, segments: tuple[Segment, ...]) -> State:
+        if isinstance(state, _Joined):
+            return self.joined(self._advance(part, segments) for part in state.parts)
         reached = [position for position in state.positions if position.loops]
         for position in state.positions:
             reached += [position.next[each] for each in segments if each in position.next]

@@ -1,0 +1,29 @@
+"""No error of a probe lowers a level: a closed folder frees nothing that is in it."""
+
+import os
+
+import pytest
+
+from tests.plain_user import as_plain_user
+from tests.support import write_tree
+
+SECRET = "API_KEY=hunter2hunter2\n"
+
+
+@pytest.mark.parametrize("closed", ["in this run", "after a first look", "in an earlier run"])
+def test_closing_a_folder_does_not_uncover_a_hard_linked_secret(root, closed):
+    os.link(write_tree(root, {"cfg/.env": SECRET}) / "cfg/.env", root / "copy")
+    script = {
+        "in this run": "policyfs run -- sh -c 'chmod 000 cfg; cat copy'",
+        "after a first look": "policyfs run -- sh -c 'cat copy; chmod 000 cfg; cat copy'",
+        "in an earlier run": "chmod 000 cfg; policyfs run -- cat copy",
+    }[closed]
+    done = as_plain_user(f"{script}; stat -c %a cfg; chmod 755 cfg", root)
+    assert done.stdout == "0\n"
+    assert "cat: copy: No such file" in done.stderr
+
+
+def test_an_ordinary_hard_link_is_back_once_the_closed_folder_opens(root):
+    os.link(write_tree(root, {"a": "text\n", "cfg/": ""}) / "a", root / "copy")
+    done = as_plain_user("chmod 0 cfg; policyfs run -- sh -c 'chmod 755 cfg; cat copy'", root)
+    assert done.stdout == "text\n"
