@@ -6,7 +6,8 @@ capabilities, owns the files of any cgroup or sysfs that it mounts in a nested n
 
 import errno
 import os
-import struct
+
+from policyfs.sandbox.bpf import AND, JUMP_IF_EQUAL, LOAD_WORD, RETURN, step
 
 # By audit architecture: add_key, request_key and keyctl, then mount and fsopen.
 _CALLS = {
@@ -16,22 +17,17 @@ _CALLS = {
     0x40000028: ((309, 310, 311), (21, 430)),  # Arm
     0xC00000F3: ((217, 218, 219), (40, 430)),  # RISC-V 64
 }
-_LOAD, _AND, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
 _NUMBER_FIELD, _ARCHITECTURE_FIELD = 0, 4
 _WITHOUT_X32_BIT = 0xBFFFFFFF
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000 | errno.EPERM
 
 
 def program() -> bytes:
-    steps = [_step(_LOAD, _ARCHITECTURE_FIELD)]
+    steps = [step(LOAD_WORD, _ARCHITECTURE_FIELD)]
     for architecture, (keyring, mounting) in _CALLS.items():
-        block = [_step(_LOAD, _NUMBER_FIELD), _step(_AND, _WITHOUT_X32_BIT)]
+        block = [step(LOAD_WORD, _NUMBER_FIELD), step(AND, _WITHOUT_X32_BIT)]
         for number in keyring + mounting if os.geteuid() == 0 else keyring:
-            block += [_step(_JUMP_IF_EQUAL, number, else_skip=1), _step(_RETURN, _FAIL)]
-        block.append(_step(_RETURN, _ALLOW))
-        steps += [_step(_JUMP_IF_EQUAL, architecture, else_skip=len(block)), *block]
-    return b"".join([*steps, _step(_RETURN, _FAIL)])
-
-
-def _step(code: int, value: int, else_skip: int = 0) -> bytes:
-    return struct.pack("HBBI", code, 0, else_skip, value)
+            block += [step(JUMP_IF_EQUAL, number, else_skip=1), step(RETURN, _FAIL)]
+        block.append(step(RETURN, _ALLOW))
+        steps += [step(JUMP_IF_EQUAL, architecture, else_skip=len(block)), *block]
+    return b"".join([*steps, step(RETURN, _FAIL)])
