@@ -1,6 +1,6 @@
 """Running a script as an unprivileged user, whoever runs the tests.
 
-For root, the script gets mount and process namespaces of its own. The host's /dev/fuse and its
+For root, the script gets mount and process namespaces of its own. The host's devices and its
 closed folders are covered there, not changed, and whatever the script leaves behind ends with it.
 """
 
@@ -24,11 +24,12 @@ XDG_HOMES = {
 }
 
 
-def as_plain_user(script, cwd, **options):
+def as_plain_user(script, cwd, prepare=(), **options):
     """Runs `bash -c script` in `cwd`, which is handed over to that user with all that it holds.
 
     Keep the script's files in `cwd`: its neighbours may be out of sight. HOME lasts for one call.
-    `env` adds variables; the other options are those of subprocess.run.
+    `env` adds variables, and root first runs the commands of `prepare` in the script's namespaces.
+    The other options are those of subprocess.run.
     """
     cwd = Path(cwd).resolve()
     with tempfile.TemporaryDirectory(prefix="plain-", ignore_cleanup_errors=True) as made:
@@ -41,7 +42,8 @@ def as_plain_user(script, cwd, **options):
         with tempfile.TemporaryDirectory(prefix="stage-", dir="/var/tmp") as stage:
             preparation = [
                 ["find", cwd, scratch, "-xdev", "-exec", "chown", "-h", owner, "{}", "+"],
-                *_open_fuse_device(Path(stage)),
+                *_open_devices(Path(stage)),
+                *prepare,
                 *_open_ways([cwd, scratch], Path(stage)),
                 ["cd", cwd],
             ]
@@ -93,10 +95,11 @@ def _mounts_apart_from(keep):
             yield path
 
 
-def _open_fuse_device(stage):
+def _open_devices(stage):
     yield ["mount", "-t", "tmpfs", "tmpfs", stage]
-    yield ["mknod", "-m", "0666", stage / "fuse", "c", "10", "229"]
-    yield ["mount", "--bind", stage / "fuse", "/dev/fuse"]
+    for device, minor in (("/dev/fuse", "229"), ("/dev/net/tun", "200")):
+        yield ["mknod", "-m", "0666", stage / minor, "c", "10", minor]
+        yield ["mount", "--bind", stage / minor, device]
     yield ["umount", stage]
 
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from policyfs.cli.policy_arguments import parse_header
 from policyfs.cli.terminal import tell
-from policyfs.policy.decision import OPERATIONS
+from policyfs.policy.decision import CONNECT, OPERATIONS
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import audit_logs
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option, metavar, choices, text in (
         ("--path", "PATH", None, "a file, all in a folder, or a glob such as '*.pem'"),
         ("--program", "NAME", None, "the program that asked"),
-        ("--operation", "NAME", sorted(OPERATIONS), "one of %(choices)s"),
+        ("--operation", "NAME", sorted([*OPERATIONS, CONNECT]), "one of %(choices)s"),
         ("--verdict", "NAME", ["allow", "deny", "missing"], "one of %(choices)s"),
         ("--mount", "MOUNTPOINT", None, "the mount that was asked"),
         ("--mcp-header", "KEY=VALUE", None, "a header that the mount has"),

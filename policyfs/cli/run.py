@@ -3,6 +3,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
+from policyfs.cli import run_network
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
 from policyfs.cli.run_credentials import Credentials
 from policyfs.cli.terminal import tell
@@ -11,7 +12,7 @@ from policyfs.linux.paths import inside
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import homes_folder
 from policyfs.policy.options import Options
-from policyfs.sandbox import SandboxError, SetupError, session
+from policyfs.sandbox import NetworkError, SandboxError, SetupError, session
 
 EXAMPLES = """\
   policyfs run -- claude
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="pass a variable although it holds a credential; * matches any text",
     )
     add("--fresh-home", action="store_true", help="start with an empty home, and do not keep it")
-    add("--no-network", action="store_true", help="leave the command only a loopback of its own")
+    run_network.add_arguments(parser)
     add_policy_arguments(parser)
 
 
@@ -63,6 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
         from policyfs.owner.fixes import sandbox_advice
 
         raise PolicyError(f"{error}; {sandbox_advice()}") from None
+    except NetworkError as error:
+        raise PolicyError(f"{error}; {run_network.ADVICE}") from None
     except (MountError, SandboxError) as error:
         raise PolicyError(str(error)) from None
     with contextlib.suppress(OSError):  # the terminal may have hung up
@@ -97,7 +100,7 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
         options=options._asdict(),
         read=arguments.read,
         write=arguments.write,
-        network=not arguments.no_network,
+        network=run_network.plan(arguments, options),
         env=arguments.env,
         credentials=Credentials(options.roots),
         homes=homes_folder(),
@@ -107,6 +110,7 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
 
 def _closing_lines(outcome: session.Outcome, options: Options) -> Iterator[str]:
     yield from outcome.notices
+    yield from run_network.closing_lines(outcome.network_report)
     if refused := outcome.report.get("refused"):
         from policyfs.cli.run_refusals import refusal_line
 

@@ -17,7 +17,8 @@ _pack_open_how = _OPEN_HOW.pack
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_DEVICE_AT = 0x1000, 0x4000, 136
 _CAPABILITY_VERSION_3, _CAP_SYS_RESOURCE = 0x20080522, 24
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 1, 47, 2
+_CLONE_NEWNET = 0x40000000
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 
@@ -81,6 +82,27 @@ def inotify_rm_watch(fd: int, watch: int) -> None:
 def signal_at_parents_end(number: int) -> None:
     """The kernel sends it when the thread that started this process ends, however it does."""
     _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0)
+
+
+def enter_new_network() -> None:
+    """Applies to the calling thread."""
+    if _libc.unshare(_CLONE_NEWNET):
+        _fail()
+
+
+def join_namespace(fd: int) -> None:
+    if _libc.setns(fd, 0):
+        _fail()
+
+
+def keep_capabilities_across_exec() -> None:
+    """For a plain user in a user namespace. Best effort: the program will say what it lacks."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    _libc.capget(header, sets)
+    sets[2] = sets[1]  # of the first 32, the permitted ones become inheritable
+    _libc.capset(header, sets)
+    for number in range(32):
+        _libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_RAISE, number, 0, 0)))
 
 
 def keep_capabilities_as_other_users() -> None:

@@ -23,7 +23,12 @@ FUSE_DEVICE = (
     "# in a container, start it with: --device /dev/fuse --cap-add SYS_ADMIN"
     " --security-opt apparmor=unconfined"
 )
-FUSE_DEVICE_MODE = "sudo chmod 666 /dev/fuse\n# in a container, start it with: --device /dev/fuse"
+TUN_DEVICE = "sudo modprobe tun\n# in a container, start it with: --device /dev/net/tun"
+NETWORK = (
+    "sudo modprobe -a sch_ingress cls_bpf\n"
+    "# in a container, start it with: --cap-add NET_ADMIN\n"
+    "# if AppArmor or SELinux confines pasta, `sudo dmesg` shows what it denied"
+)
 KERNEL = (
     "# install Linux 5.6 or later; for WSL, run `wsl --update` and use WSL 2\n"
     "# in a container, let its seccomp profile allow openat2"
@@ -41,6 +46,10 @@ def install(package: str) -> str:
             if family in _INSTALLERS:
                 return f"sudo {_INSTALLERS[family]} {package}"
     return f"# install the package {package}"
+
+
+def open_device(path: str) -> str:
+    return f"sudo chmod 666 {path}\n# in a container, start it with: --device {path}"
 
 
 def setting(name: str) -> int | None:

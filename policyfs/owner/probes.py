@@ -16,6 +16,8 @@ from policyfs.linux import syscalls
 from policyfs.owner import fixes
 
 _POLICYFS = (sys.executable, "-P", "-m", "policyfs")
+_RUN = (*_POLICYFS, "run", "--audit", "off", "--fresh-home")
+_OWN_NETWORK = "run, unless it has --host-network, --no-network or --allow-host"
 _TIMEOUT_SECONDS = 30
 _ENOUGH_WATCHES = 16_384
 _GREETING = "hello"
@@ -102,10 +104,18 @@ def _kernel(project: Path) -> str:
 
 
 def _fuse_device(_: Path) -> str:
+    return _device("/dev/fuse", fixes.FUSE_DEVICE)
+
+
+def _tun_device(_: Path) -> str:
+    return _device("/dev/net/tun", fixes.TUN_DEVICE)
+
+
+def _device(path: str, if_missing: str) -> str:
     try:
-        os.close(os.open("/dev/fuse", os.O_RDWR))
+        os.close(os.open(path, os.O_RDWR))
     except OSError as error:
-        fix = fixes.FUSE_DEVICE_MODE if isinstance(error, PermissionError) else fixes.FUSE_DEVICE
+        fix = fixes.open_device(path) if isinstance(error, PermissionError) else if_missing
         raise _Fault(str(error.strerror), fix) from None
     return "opens for reading and writing"
 
@@ -148,9 +158,20 @@ def _user_namespaces(_: Path) -> str:
 
 
 def _sandbox(project: Path) -> str:
-    command = (*_POLICYFS, "run", "--audit", "off", project, "--", *_look_at(project))
+    command = (*_RUN, "--no-network", project, "--", *_look_at(project))
     _expect_filtered(_output(*command, fix=fixes.CONTAINER))
     return "ran a command that saw only the mount"
+
+
+def _pasta(_: Path) -> str:
+    if not (program := shutil.which("pasta")):
+        raise _Fault("pasta is not on PATH", fixes.install("passt"))
+    return program
+
+
+def _network(project: Path) -> str:
+    _output(*_RUN, project, "--", "/bin/sh", "-c", ":", fix=fixes.NETWORK)
+    return "ran a command in a network of its own"
 
 
 def _inotify(project: Path) -> str:
@@ -191,6 +212,9 @@ _PROBES = (
     _Probe("bubblewrap", _bubblewrap, "run"),
     _Probe("user namespaces", _user_namespaces, "run"),
     _Probe("sandbox", _sandbox, "run", ("mount", "bubblewrap", "user namespaces")),
+    _Probe("pasta", _pasta, _OWN_NETWORK),
+    _Probe("/dev/net/tun", _tun_device, _OWN_NETWORK),
+    _Probe("network", _network, _OWN_NETWORK, ("sandbox", "pasta", "/dev/net/tun")),
     _Probe("inotify", _inotify, "speed: unwatched folders are cached for only 1 s", optional=True),
     _Probe("ripgrep", _ripgrep, "the MCP tool grep_files", optional=True),
     _Probe("git", _git, "--git safe, and what check says of history", optional=True),

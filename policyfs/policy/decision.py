@@ -43,3 +43,4 @@ class StatDetail(Enum):
 _READS = ("stat", "readdir", "readlink", "readFile")
 CHANGES = ("writeFile", "appendFile", "mkdir", "rm", "rename", "copyFile", "symlink")
 OPERATIONS = _READS + CHANGES
+CONNECT = "connect"  # only in the audit log: the sandbox's proxy refused HOST:PORT

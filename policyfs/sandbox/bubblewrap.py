@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from policyfs.sandbox import SandboxError, SetupError, init, syscall_filter
+from policyfs.sandbox.network.control import Network
 from policyfs.sandbox.streams import Streams
 from policyfs.sandbox.toolchains import INTERPRETER
 
@@ -18,13 +19,13 @@ _ISOLATION = (
 
 
 class Bubblewrap:
-    def __init__(self, network: bool) -> None:
+    def __init__(self, network: Network) -> None:
+        self._network = network
         self._fds: list[int] = []
         self._words = [*_ISOLATION, "--seccomp", self.data(syscall_filter.program())]
         if os.geteuid() == 0:
             self._words += ["--cap-add", "CAP_SETPCAP"]  # for `init`, which gives it up
-        if not network:
-            self._words.append("--unshare-net")
+        self._words += network.arguments
         self.channel, self._far_end = (
             end.detach() for end in socket.socketpair(type=socket.SOCK_SEQPACKET)
         )
@@ -64,6 +65,7 @@ class Bubblewrap:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
+                preexec_fn=self._network.join,  # noqa: PLW1509 (it takes no lock)
             )
         except FileNotFoundError:
             raise SandboxError("bwrap is not installed; install the bubblewrap package") from None

@@ -12,6 +12,7 @@ from policyfs.client import Launch, PrivateMount
 from policyfs.linux.paths import inside
 from policyfs.sandbox import environment
 from policyfs.sandbox.agents import agent_of
+from policyfs.sandbox.network import Plan
 
 
 class Request(NamedTuple):
@@ -19,7 +20,7 @@ class Request(NamedTuple):
     options: Mapping[str, Any]  # for the daemon
     read: Sequence[str]
     write: Sequence[str]
-    network: bool
+    network: Plan
     env: Sequence[str]  # variables to pass although they hold credentials
     credentials: environment.Credentials
     homes: str  # the folder of all private homes
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     interrupted: bool  # by a Ctrl-C that only the sandbox's terminal saw
     notices: list[str]
     report: Mapping[str, Any]  # the daemon's last words
+    network_report: Mapping[str, Any]
 
 
 def run(request: Request, tell: Callable[[str], None]) -> Outcome:
@@ -42,6 +44,9 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
     launch = Launch(request.options, "run")
 
     # All of this, imports included, overlaps the daemon's start.
+    from policyfs.sandbox.network.control import Network
+
+    network = Network(request.network, variables)
     from policyfs.sandbox import git_settings
     from policyfs.sandbox.bubblewrap import Bubblewrap
     from policyfs.sandbox.home import Home
@@ -52,7 +57,7 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
 
     try:
         streams = Streams()
-        sandbox = Bubblewrap(request.network)
+        sandbox = Bubblewrap(network)
         home = Home(request.homes, roots, request.fresh_home, tell)
         layout = Layout(roots, request.read, request.write, variables, home, request.fresh_home)
         dropped = _drop_credentials(request, variables)
@@ -63,7 +68,8 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         launch.wait().close()  # a fault in the policy or the roots is the better message
         raise
 
-    with launch.wait() as mount:
+    with network, launch.wait() as mount:
+        variables |= network.wait(mount.mountpoint)
         arguments = [*layout.arguments(mount), "--chdir", folder]
         arguments += git.arguments(layout, variables, sandbox.data)
         strays = Strays(home, layout.writable_above_roots(), roots)
@@ -78,6 +84,7 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
             streams.handed_over()
             status = os.waitstatus_to_exitcode(supervisor.wait())
         finally:
+            network.stop()
             mount.wake()
             sandbox.stop()
             lost_output = streams.finish()
@@ -93,7 +100,8 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         )
     typed = bool(streams.terminal and streams.terminal.interrupt_was_typed())
     interrupted = typed and status == -signal.SIGINT
-    return Outcome(status or int(bool(lost_output)), interrupted, notices, mount.end_report)
+    status = status or int(bool(lost_output))
+    return Outcome(status, interrupted, notices, mount.end_report, network.report)
 
 
 def end_like_the_command(outcome: Outcome) -> int:

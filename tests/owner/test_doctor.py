@@ -35,6 +35,7 @@ def test_missing_programs_are_named_with_their_packages(tmp_path):
     for name, status, package in [
         ("fusermount3", "failed", "fuse3"),
         ("bubblewrap", "failed", "bubblewrap"),
+        ("pasta", "failed", "passt"),
         ("ripgrep", "warning", "ripgrep"),
         ("git", "warning", "git"),
     ]:
@@ -51,6 +52,7 @@ def test_no_fuse_device_and_user_namespaces_refused_under_apparmor(tmp_path):
     found = findings(run(*confined, POLICYFS, "doctor", "--json"))
     assert found["/dev/fuse"]["status"] == found["user namespaces"]["status"] == "failed"
     assert "modprobe fuse" in found["/dev/fuse"]["fix"]
+    assert "modprobe tun" in found["/dev/net/tun"]["fix"]
     assert "apparmor_parser -r" in found["user namespaces"]["fix"]
 
 

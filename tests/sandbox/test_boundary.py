@@ -100,7 +100,9 @@ def test_sockets_of_the_host_are_closed_and_the_network_is_optional(tmp_path, pr
         script = shlex.join([sys.executable, "-c", CONNECT, *addresses])
         assert sh(script, project).split() == ["open"] * 4
         by_name = "closed" if landlock_has_scopes() else "open"
-        assert output(sandboxed(script)).split() == ["open", by_name, "closed", "closed"]
+        shared = output(sandboxed(script, "--host-network"))
+        assert shared.split() == ["open", by_name, "closed", "closed"]
+        assert output(sandboxed(script)).split() == ["closed"] * 4
         assert output(sandboxed(script, "--no-network")).split() == ["closed"] * 4
 
 
