@@ -41,7 +41,7 @@ AGENTS = (
             *("OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
             *("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
         ),
-        ("opencode.ai", "models.dev", "openrouter.ai", _ANTHROPIC, _OPENAI, _GOOGLE),
+        ("opencode.ai", "models.opencode.ai", "openrouter.ai", _ANTHROPIC, _OPENAI, _GOOGLE),
     ),
 )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from policyfs.linux.paths import follow
 from policyfs.sandbox import SandboxError, system
-from policyfs.sandbox.layout import Layout
+from policyfs.sandbox.scratch import Data, Scratch
 
 # Not among them: credentials, signing, URL rewrites, and programs that are only the caller's taste.
 _HARMLESS = (
@@ -42,21 +42,16 @@ class GitSettings(NamedTuple):
     config: bytes
     files: dict[str, bytes]  # that it names, by their paths below the home
 
-    def arguments(
-        self, layout: Layout, environment: Mapping[str, str], data: Callable[[bytes], str]
-    ) -> list[str]:
+    def arguments(self, scratch: Scratch, environment: Mapping[str, str], data: Data) -> list[str]:
         """Git reads two global files. One is ours; `git config --global` writes to the other."""
-        home = os.path.realpath(environment["HOME"])
-        own = f"{home}/.gitconfig"
-        ours = f"{os.path.realpath(system.config_folder(environment))}/git/config"
-        files = {f"{home}/{name}": content for name, content in self.files.items()}
-        files[ours if layout.is_vacant(ours) else own] = self.config
-        words = []
-        if own not in files and layout.is_vacant(own):
-            words += layout.own_file(own, data)
-        for path, content in files.items():
-            if layout.is_vacant(path):
-                words += layout.fixed_file(path, content, data)
+        home = environment["HOME"]
+        own = scratch.vacancy(f"{home}/.gitconfig")
+        ours = scratch.vacancy(f"{system.config_folder(environment)}/git/config")
+        files = {scratch.vacancy(f"{home}/{name}"): text for name, text in self.files.items()}
+        files[ours or own] = self.config
+        words = scratch.own_file(own, data) if own and ours else []
+        for vacancy, content in files.items():
+            words += scratch.fixed_file(vacancy, content, data) if vacancy else []
         return words
 
 

@@ -35,7 +35,7 @@ class Home:
         self, homes: str, roots: Sequence[str], fresh: bool, tell: Callable[[str], None]
     ) -> None:
         self._roots = sorted({*map(os.path.realpath, roots)})
-        self._fresh, self._tell = fresh, tell
+        self.fresh, self._tell = fresh, tell
         identity = os.urandom(16) if fresh else os.fsencode("\0".join(self._roots))
         label = re.sub(r"(?a)\W", "_", os.path.basename(self._roots[0]))[:40]
         name = f"{label}-{hashlib.sha256(identity).hexdigest()[:16]}"
@@ -73,7 +73,7 @@ class Home:
         return found
 
     def discard_if_fresh(self) -> None:
-        if self._fresh and self._lock is not None:
+        if self.fresh and self._lock is not None:
             for command in removal(self.path):
                 subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 

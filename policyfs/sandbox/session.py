@@ -59,10 +59,10 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         streams = Streams()
         sandbox = Bubblewrap(network)
         home = Home(request.homes, roots, request.fresh_home, tell)
-        layout = Layout(roots, request.read, request.write, variables, home, request.fresh_home)
+        layout = Layout(roots, request.read, request.write, variables, home)
         dropped = _drop_credentials(request, variables)
         variables["PWD"] = folder = layout.working_folder()
-        variables |= layout.moved_variables(variables)
+        variables |= layout.scratch.moved_variables(variables)
         git = git_settings.carried(folder, layout.writable, request.credentials.appear_in)
     except BaseException:
         launch.wait().close()  # a fault in the policy or the roots is the better message
@@ -71,8 +71,8 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
     with network, launch.wait() as mount:
         variables |= network.wait(mount.mountpoint)
         arguments = [*layout.arguments(mount), "--chdir", folder]
-        arguments += git.arguments(layout, variables, sandbox.data)
-        strays = Strays(home, layout.writable_above_roots(), roots)
+        arguments += git.arguments(layout.scratch, variables, sandbox.data)
+        strays = Strays(home, layout.scratch.open_above(roots), roots)
         if dropped:
             tell(f"kept from the command: {', '.join(dropped)} (--env NAME passes one)")
         if code := _own_code_within_reach(request, mount):

@@ -23,6 +23,12 @@ def test_harmless_settings_come_along_and_the_commands_own_last(home, sandboxed)
     assert "own" not in (home / ".gitconfig").read_text()
 
 
+@pytest.mark.parametrize("files", [{"git/": ""}, {"git/ignore": "*.o"}])
+def test_they_come_along_where_the_config_folder_is_a_link(home, sandboxed, files):
+    (home / ".config").symlink_to(write_tree(home / "dotfiles/config", files))
+    assert output(sandboxed("git config --global a.b 1; git config user.name")) == "Test Name\n"
+
+
 def test_lfs_stores_a_pointer(home, project, sandboxed, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     sh("git init -q; git lfs install; git lfs track '*.bin'; seq 1000 >big.bin", project)
