@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from policyfs.policy.decision import CHANGES, Decision, Verdict
+from policyfs.policy.headers import without_credentials
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import audit_logs
 from policyfs.policy.options import Options
-from policyfs.policy.secrets.credentials import has_secret_shape, suggests_credential
 
 VERSION = 1
 MAX_LOG_BYTES = 10 << 20
@@ -31,10 +31,7 @@ class AuditLog:
         self.wants_allowed = options.audit in ("changes", "all")
         self._mode = options.audit
         self._mountpoint = mountpoint
-        self._headers = {
-            key: "[redacted]" if _is_credential(key, value) else value
-            for key, value in options.headers.items()
-        }
+        self._headers = without_credentials(options.headers)
         self._paths = audit_logs(options.audit_log)
         self._queue: queue.SimpleQueue[_Event | None] = queue.SimpleQueue()
         self._writer: threading.Thread | None = None
@@ -143,10 +140,6 @@ class AuditLog:
         for newer, older in reversed(list(zip(self._paths, self._paths[1:], strict=False))):
             with contextlib.suppress(FileNotFoundError):
                 os.replace(newer, older)
-
-
-def _is_credential(key: str, value: str) -> bool:
-    return suggests_credential(key) or has_secret_shape(value)
 
 
 def _process(thread: int) -> tuple[int, str | None]:

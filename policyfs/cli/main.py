@@ -15,6 +15,9 @@ from policyfs.policy.levels import PolicyError
 # Each is a module here with EXAMPLES, add_arguments(parser) and run(arguments) -> exit status.
 COMMANDS = {
     "run": "run a command that sees the project only through the policy",
+    "runs": "list this project's runs",
+    "diff": "show what a run changed",
+    "undo": "take back what a run changed",
     "mount": "mirror folders at a mountpoint, under the policy",
     "unmount": "take a mount away",
     "status": "list the mounts",

@@ -23,3 +23,4 @@ class Options(NamedTuple):
     allow_other: bool = False
     audit: Literal["denied", "changes", "all", "off"] = "denied"
     audit_log: str | None = None
+    undo: Sequence[str] | None = None  # keep a journal, as the run of this command

@@ -1,0 +1,112 @@
+"""One run's folder while it is being written."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from policyfs.journal import retention, runs
+from policyfs.journal.disk import PIN_FOLDER, Opener
+from policyfs.journal.images import Images
+from policyfs.journal.log import FAILED, Appender, line, quoted
+from policyfs.journal.results import Results
+from policyfs.policy.locations import state_folder
+
+
+class Notebook:
+    def __init__(self, about: Mapping[str, Any], opener: Opener, tell: Callable[[str], None]):
+        self.folder = os.path.join(runs.journal_folder(), about["id"])
+        self._top: str = about["roots"][0]
+        self.prefix = self._top.rstrip("/") + "/"
+        self.is_open = False
+        self.moved_bytes = 0
+        self._about = about
+        self._opener = opener
+        self._tell = tell
+        self._told: set[int | None] = set()
+        self._deferred = b""
+
+    def _open(self) -> None:
+        """It gets its name last, so no reader meets half a run."""
+        draft = self.folder + ".new"
+        for folder in (state_folder(), runs.journal_folder(), draft, f"{draft}/files"):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        runs.write_json(f"{draft}/run.json", self._about)
+        for name in ("images", "results", "results.log"):
+            os.close(Appender(f"{draft}/{name}").fd)
+        with contextlib.ExitStack() as on_failure:
+            self._log = Appender(f"{draft}/log")
+            on_failure.callback(os.close, self._log.fd)
+            fcntl.flock(self._log.fd, fcntl.LOCK_EX)  # says that the run is going
+            os.rename(draft, self.folder)
+            on_failure.callback(os.rename, self.folder, draft)
+            self.files = os.open(f"{self.folder}/files", PIN_FOLDER)
+            self.images = Images(self.folder)
+            self.results = Results(self.folder, self._opener, self.prefix)
+            on_failure.pop_all()
+        self.is_open = True
+
+    def name(self, path: str | None) -> str:
+        if path is None:
+            return "null"
+        return '"."' if path == self._top else quoted(path.removeprefix(self.prefix))
+
+    def write(self, record: str) -> None:
+        """The record is safe from a kill when this returns. If not, the change must not happen."""
+        try:
+            if not self.is_open:
+                self._open()
+            self._log.append(self._deferred + line(record))
+        except OSError as error:
+            self.refuse(error)
+        self._deferred = b""
+
+    def defer(self, record: str) -> None:
+        """Goes out with the next one, and so still before the next change."""
+        self._deferred += line(record)
+
+    def report(self, record: str) -> None:
+        """About a change that has happened, and can no longer be refused."""
+        self._deferred += line(record)
+        try:
+            self._log.append(self._deferred)
+        except OSError:
+            return
+        self._deferred = b""
+
+    def failed(self) -> None:
+        self.report(FAILED)
+
+    def save(self, fd: int, found: os.stat_result, start: int, end: int) -> None:
+        try:
+            record = self.images.save(fd, found, start, end)
+        except OSError as error:
+            self.refuse(error)
+        self.write(record)
+
+    def refuse(self, error: OSError) -> NoReturn:
+        if error.errno not in self._told:
+            self._told.add(error.errno)
+            with contextlib.suppress(OSError):
+                self._tell(
+                    f"a change was refused, because the state before it could not be saved in "
+                    f"{runs.journal_folder()}: {error.strerror}"
+                )
+        raise OSError(error.errno, error.strerror) from None
+
+    def close(self, **facts: object) -> None:
+        if not self.is_open:
+            return
+        self.is_open = False
+        self.results.close()
+        self.images.close()
+        os.close(self.files)
+        size = self._log.size + self.images.size + self.results.size + self.moved_bytes
+        with contextlib.suppress(OSError):  # without an end, it reads like a killed run
+            if self._deferred:
+                self._log.append(self._deferred)
+            runs.end_run(self.folder, {"size": size, **facts})
+        os.close(self._log.fd)
+        with contextlib.suppress(OSError):
+            retention.prune()

@@ -1,0 +1,268 @@
+"""Decides what an undo will do to each path, and which paths it must leave alone."""
+
+import contextlib
+import os
+from collections.abc import Collection, Sequence
+from stat import S_IFDIR
+from typing import NamedTuple
+
+from policyfs.journal import content
+from policyfs.journal.changes import moves_in, net_spans
+from policyfs.journal.content import Contents, Recipe, Unavailable
+from policyfs.journal.disk import open_path, state_at, walk
+from policyfs.journal.folders import object_store_of
+from policyfs.journal.history import History, Item, Span
+from policyfs.journal.log import State, key_of
+from policyfs.linux.paths import is_within
+
+CHANGED_SINCE = "someone changed it after the run did"
+CHANGED_BETWEEN = "someone changed it between the run's changes, so it goes back to their version"
+REFUSED = "the policy does not allow it"
+
+
+class Step(NamedTuple):
+    found: State | None  # what is there now
+    target: Item | None  # its first state is what will be there
+
+    @property
+    def verb(self) -> str:
+        return "remove" if self.target is None else "restore" if self.found is None else "revert"
+
+    @property
+    def keeps_folder(self) -> bool:
+        found, target = self
+        return bool(found and target and found.is_folder and target.first.is_folder)
+
+
+class Source(NamedTuple):
+    """Where an item comes back from."""
+
+    live: str | None  # a name of the item itself, which is then changed back in place
+    recipe: Recipe | None  # for a regular file
+
+
+class Plan:
+    def __init__(
+        self,
+        history: History,
+        paths: Sequence[str],
+        force: bool,
+        permitted: Collection[str] | None = None,
+    ) -> None:
+        """With `permitted`, no other path is changed or read."""
+        self.history = history
+        self.steps: dict[str, Step] = {}
+        self.sources: dict[Item, Source] = {}
+        self.left: dict[str, str] = {}
+        self.closed: set[str] = set()  # paths behind a folder that the run has closed
+        self._force = force
+        self._permitted = permitted
+        self._contents = Contents(history)
+        self._net = net_spans(history, self._contents)
+        self._survivors: dict[int, str] | None = None
+
+        self._net = {path: spans for path, spans in self._net.items() if not self._stays(path)}
+        chosen = self._choose(paths)
+        self.unchosen = self._net.keys() - chosen
+        for path in chosen:
+            self._consider(path)
+        while self._settle():
+            pass
+
+    def _stays(self, path: str) -> bool:
+        """A commit of the run stays in the repository, where the owner may still want it."""
+        store = object_store_of(path)
+        spans = self.history.paths.get(store or "")
+        if not store or (spans and spans[0].before is None):
+            return False
+        return self._net[path][0].before is None or self._look(path) is not None
+
+    def _choose(self, paths: Sequence[str]) -> set[str]:
+        if not paths:
+            return set(self._net)
+        chosen = {path for path in self._net if is_within(path, *paths)}
+        for pair in moves_in(self._net).items():
+            if not chosen.isdisjoint(pair):
+                chosen.update(pair)
+        return chosen
+
+    def _look(self, path: str) -> State | None:
+        try:
+            return state_at(path)
+        except PermissionError:
+            self.closed.add(path)
+            spans = self.history.paths.get(path)
+            return spans[-1].after.last if spans and spans[-1].after else None
+
+    def _consider(self, path: str) -> None:
+        spans, found, contents = self._net[path], self._look(path), self._contents
+        after, target = spans[-1].after, spans[0 if self._force else -1].before
+        if self._permitted is not None and path not in self._permitted:
+            self.left[path] = REFUSED
+            return
+        as_left = self._is_as_left(after, path, found, spans) if found and after else None
+        if not as_left and (found or after):
+            if _is_back(spans[0].before, found) or (
+                found and target and contents.is_as_before(target, path, found)
+            ):
+                return
+            if not after and Step(found, target).keeps_folder:
+                return  # someone has made the folder again
+            if not self._force:
+                self.left[path] = CHANGED_SINCE
+                return
+        if len(spans) > 1 and not self._force:
+            self.left[path] = CHANGED_BETWEEN
+        if found or target:
+            self.steps[path] = Step(found, target)
+
+    def _is_as_left(self, after: Item, path: str, found: State, spans: list[Span]) -> bool:
+        if found.is_folder and after.last.is_folder and after is not spans[0].before:
+            return True  # its mode is no work to lose
+        return after.is_at(found) or self._contents.is_as_left(after, path, found)
+
+    def _leave(self, path: str, why: str) -> None:
+        self.steps.pop(path, None)
+        self.left[path] = why
+
+    def _settle(self) -> bool:
+        """Drops the steps that depend on one that was dropped. Says whether there were any."""
+        count = len(self.steps), len(self.left)
+        ready: dict[str, bool] = {}
+        for path in sorted(self.steps):
+            step = self.steps.get(path)
+            if step and step.target and not self._has_folder(os.path.dirname(path), ready):
+                self._leave(path, "its folder is gone")
+        wanted: dict[Item, list[str]] = {}
+        for path, step in self.steps.items():
+            if step.target and not step.target.first.is_folder:
+                wanted.setdefault(step.target, []).append(path)
+        self.sources = {}
+        for item, paths in wanted.items():
+            try:
+                self.sources[item] = self._source(item, paths)
+            except (Unavailable, PermissionError) as error:
+                for path in paths:
+                    self._leave(path, getattr(error, "strerror", None) or str(error))
+        for path in [path for path in self.left if path not in self.steps and path in self._net]:
+            self._keep_what_moved_from(path)
+        return count != (len(self.steps), len(self.left))
+
+    def _keep_what_moved_from(self, origin: str) -> None:
+        item = self._net[origin][0].before
+        if item and item not in self.sources and not item.first.is_folder:
+            for path in self._contents.holders.get(item, ()):
+                if path in self.steps and self.steps[path].target is not item:
+                    name = self.history.run.name_of(origin)
+                    self._leave(path, f"it was moved from {name}, which is left alone")
+
+    def _has_folder(self, folder: str, ready: dict[str, bool]) -> bool:
+        """Whether the path will be a folder. One that the run removed comes back for this."""
+        way = []
+        while folder not in ready:
+            way.append(folder)
+            if not is_within(os.path.dirname(folder), *self.history.run.roots) or folder == "/":
+                break
+            folder = os.path.dirname(folder)
+        for each in reversed(way):
+            ready[each] = ready.get(os.path.dirname(each), True) and self._provide(each)
+        return ready[way[0] if way else folder]
+
+    def _provide(self, folder: str) -> bool:
+        step = self.steps.get(folder)
+        if step and step.target:
+            return step.target.first.is_folder
+        found = step.found if step else self._look(folder)
+        if found and found.is_folder:
+            self.steps.pop(folder, None)
+            return True
+        if folder in self._net and folder not in self.left and not step:
+            self._consider(folder)
+            if (step := self.steps.get(folder)) and step.target:
+                return step.target.first.is_folder
+        spans = self.history.paths.get(folder)
+        was_removed = bool(spans and spans[-1].after is None)
+        allowed = self._permitted is None or folder in self._permitted
+        if not allowed or (found and not step) or not (was_removed or step or self._force):
+            return False
+        now = State(0, S_IFDIR | 0o755, os.geteuid(), os.getegid(), 0, 0, 0, 1)
+        befores = (span.before for span in spans or ())
+        earlier = next((each for each in befores if each and each.first.is_folder), Item(now))
+        self.steps[folder] = Step(found, earlier)
+        return True
+
+    def _source(self, item: Item, paths: list[str]) -> Source:
+        if item.lost:
+            raise Unavailable("the journal's records of it are damaged")
+        holders = self._contents.holders.get(item, [])
+        if self._permitted is not None and any(each not in self._permitted for each in holders):
+            raise Unavailable(REFUSED)
+        live = self._live_name(item, paths, holders)
+        if not item.first.is_file:
+            return Source(live, None)
+        found = self._look(live) if live else None
+        pieces = content.pieces_of(item)
+        if found and item.is_at(found):
+            recipe = Recipe(item.first.size, pieces, None)
+        else:
+            recipe = self._contents.earlier(item, anyhow=self._force)
+            if live and recipe.base and recipe.base.file.startswith("//"):
+                recipe = recipe._replace(base=None)  # it is that file, with someone's edits
+        content.verify(recipe)
+        return Source(live, recipe)
+
+    def _live_name(self, item: Item, paths: list[str], holders: list[str]) -> str | None:
+        """A name that the item has now, if changing that file back harms no other path."""
+        for path in dict.fromkeys([*paths, *holders]):
+            step = self.steps.get(path)
+            found = step.found if step else self._look(path)
+            if not found or not found.is_same_kind(item.first):
+                continue
+            is_it = path in holders and item.is_at(found)
+            if step and found.is_file and not is_it:
+                is_forced = self._force and not content.is_whole(item, content.pieces_of(item))
+                is_it = (path in holders and is_forced) or (
+                    found.key == item.last.key and path in paths and found.links > 1
+                )
+            if is_it and (step or self.history.paths[path][-1].before is item):
+                return path
+        if item.first.links > len(paths) and not item.kept and self._permitted is None:
+            return self._survivor(item)
+        return None
+
+    def _survivor(self, item: Item) -> str | None:
+        """A hard link that the run never used, and so the log does not know."""
+        if self._survivors is None:
+            self._survivors = {}
+            keys = {step.target.last.key for step in self.steps.values() if step.target}
+            for root in self.history.run.roots:
+                with contextlib.suppress(OSError):
+                    for path, _, found in walk(open_path, root, skips_closed=True):
+                        if key_of(found) in keys and path not in self._net:
+                            self._survivors[key_of(found)] = path
+        survivor = self._survivors.get(item.last.key)
+        state = self._look(survivor) if survivor else None
+        return survivor if state and item.is_at(state) else None
+
+    def may_change(self, path: str) -> bool:
+        permitted = self._permitted is None or path in self._permitted
+        return permitted and is_within(path, *self.history.run.roots)
+
+    def touched_folders(self) -> set[str]:
+        """Those that get their time back, as after a temporary file that came and went."""
+        folders = {path for path, (_, item) in self.steps.items() if item and item.first.is_folder}
+        everything = not self.unchosen and self._permitted is None
+        paths = self.history.paths if everything else self.steps
+        return folders | {
+            os.path.dirname(path) for path in paths if path not in self.history.run.roots
+        }
+
+    def involved(self) -> dict[str, Step | None]:
+        """Every path that the steps change, and every other that they read."""
+        holders = self._contents.holders
+        read = (path for item in self.sources for path in holders.get(item, ()))
+        return {**dict.fromkeys(read), **self.steps}
+
+
+def _is_back(before: Item | None, found: State | None) -> bool:
+    return before.first.looks_like(found) if before and found else not before and not found
