@@ -36,7 +36,7 @@ def test_git_does_not_see_the_trash_of_a_project_that_is_a_volume(root, prepare,
     assert done.stdout.split() == [f"./{trash}/files", "text"], done.stderr
 
 
-def test_a_deep_folder_comes_back(server, here):
+def test_a_deep_folder_comes_back(server, shared, here):
     half = "d/" * 1050
     down = f"mkdir -p {half}; cd -P {half}; "
     try:
@@ -46,7 +46,8 @@ def test_a_deep_folder_comes_back(server, here):
         server.ok("restore_file", path=here / "d")
         assert sh("find . -name file -execdir cat {} +", here) == "text\n"
     finally:
-        run("rm", "-rf", here)  # pytest's own clean-up is recursive
+        # pytest's own clean-up is recursive.
+        run("rm", "-rf", here, *shared.glob("state/data/Trash/files/d.*"))
 
 
 @pytest.mark.parametrize(
