@@ -25,7 +25,7 @@ FUSE_DEVICE = (
 )
 TUN_DEVICE = "sudo modprobe tun\n# in a container, start it with: --device /dev/net/tun"
 NETWORK = (
-    "sudo modprobe -a sch_ingress cls_bpf\n"
+    "sudo modprobe -a sch_ingress cls_bpf tcp_diag\n"
     "# in a container, start it with: --cap-add NET_ADMIN\n"
     "# if AppArmor or SELinux confines pasta, `sudo dmesg` shows what it denied"
 )

@@ -44,18 +44,17 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
     launch = Launch(request.options, "run")
 
     # All of this, imports included, overlaps the daemon's start.
-    from policyfs.sandbox.network.control import Network
-
-    network = Network(request.network, variables)
     from policyfs.sandbox import git_settings
     from policyfs.sandbox.bubblewrap import Bubblewrap
     from policyfs.sandbox.home import Home
     from policyfs.sandbox.layout import Layout
+    from policyfs.sandbox.network.control import Network
     from policyfs.sandbox.strays import Strays
     from policyfs.sandbox.streams import Streams
     from policyfs.sandbox.supervisor import Supervisor
 
     try:
+        network = Network(request.network, variables)
         streams = Streams()
         sandbox = Bubblewrap(network)
         home = Home(request.homes, roots, request.fresh_home, tell)

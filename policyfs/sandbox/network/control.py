@@ -5,6 +5,7 @@ It sends one message when the network is ready or has failed, and one more when 
 """
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -79,6 +80,7 @@ class Network:
 def _become_helper(plan: Plan, variables: Mapping[str, str], channel: socket.socket) -> NoReturn:
     try:
         syscalls.signal_at_parents_end(signal.SIGKILL)
+        gc.freeze()  # a collection would copy all of the parent's memory
         os.setsid()  # Ctrl-C and Ctrl-Z are for the command
         null = os.open(os.devnull, os.O_RDWR)
         # A copy of the daemon's input, or of a pipe of the caller's, would keep it from ending.

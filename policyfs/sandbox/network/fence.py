@@ -36,15 +36,16 @@ _PROGRAM_LENGTH, _PROGRAM, _FLAGS, _RESULT_IS_THE_ACTION = 4, 5, 8, 1
 
 def is_closed(address: Address) -> bool:
     """Whether the command can reach it only through an opening."""
-    return _is_always_closed(address) or address in _own_addresses()
+    with netlink.Netlink() as host:
+        return _is_always_closed(address) or address in _own_addresses(host)
 
 
 def _is_always_closed(address: Address) -> bool:
     return any(address in each for each in _ALWAYS_CLOSED)
 
 
-def _own_addresses() -> set[Address]:
-    return {each for each, _ in netlink.host_addresses() if not _is_always_closed(each)}
+def _own_addresses(host: netlink.Netlink) -> set[Address]:
+    return {each for each, _ in host.addresses() if not _is_always_closed(each)}
 
 
 def make_local(namespace: Namespace, address: Address, request: int = _NEW_ROUTE) -> None:
@@ -61,7 +62,8 @@ class Fence:
     def __init__(self, namespace: Namespace, device: str) -> None:
         self._namespace = namespace
         self._device = namespace.call(lambda: socket.if_nametoindex(device))
-        self._changes = netlink.watch_host_addresses()
+        self.changes = netlink.watch_host_addresses()
+        self._host = netlink.Netlink()  # made now, since the command can use up our descriptors
         self._own: set[Address] = set()
         for network in _LINK_LOCAL:
             with contextlib.suppress(OSError):  # IPv6 may be off; the filter is what counts
@@ -75,14 +77,13 @@ class Fence:
             raise SandboxError(f"the packet filter: {error.strerror} ({needs})") from None
 
     def follow_the_host(self) -> None:
-        """A laptop gets new addresses in the course of a day."""
-        while True:
-            with contextlib.suppress(OSError):  # more changes than the socket holds
-                self._changes.recv(1)
-            self._update()
+        """Call it when `changes` is readable: a laptop gets new addresses during the day."""
+        with contextlib.suppress(OSError):  # more changes than the socket holds
+            self.changes.recv(1)
+        self._update()
 
     def _update(self) -> None:
-        own = _own_addresses()
+        own = _own_addresses(self._host)
         program = packet_filter.program([*_ALWAYS_CLOSED, *map(ip_network, own)])
         options = attribute(_PROGRAM_LENGTH, struct.pack("H", len(program)))
         options += attribute(_PROGRAM, b"".join(program))

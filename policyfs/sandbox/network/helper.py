@@ -13,60 +13,77 @@ from policyfs.sandbox.network import Plan, fence, openings, pasta, resets
 from policyfs.sandbox.network.control import MAX_MESSAGE_BYTES
 from policyfs.sandbox.network.namespace import Namespace
 from policyfs.sandbox.network.publishing import Publisher
-from policyfs.sandbox.network.relays import in_background
 
 _SECONDS_BETWEEN_LOOKS = 0.25  # for new servers inside; the kernel announces none
 _MAX_REPORTED = 100
 
 
 def serve(plan: Plan, variables: Mapping[str, str], channel: socket.socket) -> None:
-    helper = _Helper(plan)
     with contextlib.ExitStack() as cleanup:
         try:
-            added = helper.set_up(variables, cleanup)
+            helper = _Helper(plan, variables, cleanup)
         except (OSError, SandboxError) as error:
             channel.send(json.dumps({"error": str(error)}).encode())
             return
-        ready = json.dumps({"variables": added}).encode()
+        ready = json.dumps({"variables": helper.added_variables}).encode()
         socket.send_fds(channel, [ready], helper.namespace.descriptors)
         helper.mountpoint = os.fsdecode(channel.recv(MAX_MESSAGE_BYTES))
-        while not select.select([channel], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
-            if plan.reach == "outside":
-                helper.publisher.update()
+        helper.work_until_closed(channel)
         channel.send(json.dumps(helper.report()).encode())
 
 
 class _Helper:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(
+        self, plan: Plan, variables: Mapping[str, str], cleanup: contextlib.ExitStack
+    ) -> None:
+        self.namespace = Namespace()
+        self.added_variables: dict[str, str] = {}
         self.mountpoint = ""
         self._plan = plan
         self._refused: dict[str, bool] = {}  # whether for its local address
         self._pasta: pasta.Pasta | None = None
-
-    def set_up(self, variables: Mapping[str, str], cleanup: contextlib.ExitStack) -> dict[str, str]:
-        """Returns the variables to add to the command's."""
-        plan, added = self._plan, {}
-        self.namespace = namespace = Namespace()
-        wanted = {(address, port) for port in plan.ports for address in openings.LOOPBACK}
-        if plan.reach == "outside" and plan.allowed_hosts:
-            from policyfs.sandbox.network.proxy import Proxy
-
-            # First the ports, so that the proxy picks none of them.
-            openings.open_all(namespace, wanted)
-            added = Proxy(plan.allowed_hosts, variables, self._refuse).start(namespace)
-        elif plan.reach == "outside":
-            self._pasta = pasta.Pasta(namespace)
-            cleanup.callback(self._pasta.stop)
-            self._pasta.wait_until_ready()
-            in_background(fence.Fence(namespace, pasta.DEVICE).follow_the_host)
-            resets.mend(namespace)
-            resolvers = openings.local_resolvers()
-            wanted |= resolvers | openings.local_proxies(variables)
-            openings.open_all(namespace, wanted, for_datagrams=resolvers)
+        self._fence: fence.Fence | None = None
+        self._publisher: Publisher | None = None
+        ports = {(address, port) for port in plan.ports for address in openings.LOOPBACK}
+        if plan.reach == "nothing":
+            openings.open_all(self.namespace, ports)
+            return
+        if plan.allowed_hosts:
+            self._start_proxy(ports, variables)
         else:
-            openings.open_all(namespace, wanted)
-        self.publisher = Publisher(namespace)
-        return added
+            self._start_pasta(ports, variables, cleanup)
+        self._publisher = Publisher(self.namespace)
+
+    def _start_proxy(self, ports: set[openings.Endpoint], variables: Mapping[str, str]) -> None:
+        from policyfs.sandbox.network.proxy import Proxy
+
+        openings.open_all(self.namespace, ports)  # first, so that the proxy picks none of them
+        proxy = Proxy(self._plan.allowed_hosts, variables, self._refuse)
+        self.added_variables = proxy.start(self.namespace)
+
+    def _start_pasta(
+        self,
+        ports: set[openings.Endpoint],
+        variables: Mapping[str, str],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._pasta = pasta.Pasta(self.namespace)
+        cleanup.callback(self._pasta.stop)
+        resolvers = openings.local_resolvers()
+        wanted = ports | resolvers | openings.local_proxies(variables)
+        openings.open_all(self.namespace, wanted, for_datagrams=resolvers)
+        self._pasta.wait_until_ready()
+        self._fence = fence.Fence(self.namespace, pasta.DEVICE)
+        resets.mend(self.namespace)
+
+    def work_until_closed(self, channel: socket.socket) -> None:
+        """An error here ends pasta, so the command never has a network with a stale fence."""
+        sources = [channel, self._fence.changes] if self._fence else [channel]
+        while channel not in (ready := select.select(sources, [], [], _SECONDS_BETWEEN_LOOKS)[0]):
+            if self._fence and ready:
+                self._fence.follow_the_host()
+            if self._publisher:
+                self._publisher.update()
 
     def _refuse(self, target: str, reason: str, is_local: bool) -> None:
         if len(self._refused) < _MAX_REPORTED:
@@ -77,5 +94,5 @@ class _Helper:
         return {
             "died": bool(self._pasta and self._pasta.has_ended()),
             "refused": dict(self._refused),
-            "taken": sorted(self.publisher.taken)[:_MAX_REPORTED],
+            "taken": sorted(self._publisher.taken)[:_MAX_REPORTED] if self._publisher else [],
         }

@@ -1,4 +1,4 @@
-"""Just enough of rtnetlink(7). Starting `ip` and `tc` would take longer than all the rest."""
+"""Just enough of netlink(7). Starting `ip`, `tc` and `ss` would take longer than all the rest."""
 
 import os
 import socket
@@ -22,11 +22,25 @@ _MAX_REPLY_BYTES = 1 << 16
 class Netlink(socket.socket):
     """Speaks of the network namespace in which it was made."""
 
-    def __init__(self) -> None:
-        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+    def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
+        super().__init__(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
 
     def change(self, kind: int, body: bytes, flags: int = 0) -> None:
         list(self._request(kind, body, flags | _ACKNOWLEDGE))
+
+    def dump(self, kind: int, body: bytes) -> list[bytes]:
+        return list(self._request(kind, body, _DUMP))
+
+    def addresses(self) -> list[tuple[Address, int]]:
+        """Each with the index of its device."""
+        found = []
+        for message in self.dump(_GET_ADDRESS, bytes(_ADDRESS_HEADER.size)):
+            family, *_, device = _ADDRESS_HEADER.unpack_from(message)
+            if family in (socket.AF_INET, socket.AF_INET6):
+                values = dict(_parts(message[_ADDRESS_HEADER.size :], _ATTRIBUTE))
+                packed = values.get(_OWN_ADDRESS) or values[_PEER_OR_OWN_ADDRESS]
+                found.append((ip_address(packed), device))
+        return found
 
     def _request(self, kind: int, body: bytes, flags: int) -> Iterator[bytes]:
         self.send(_HEADER.pack(_HEADER.size + len(body), kind, flags | _REQUEST, 0, 0) + body)
@@ -51,19 +65,6 @@ def _parts(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
         length, kind, *_ = header.unpack_from(data, offset)
         yield kind, data[offset + header.size : offset + length]
         offset += length + -length % 4
-
-
-def host_addresses() -> list[tuple[Address, int]]:
-    """Each with the index of its device."""
-    found = []
-    with Netlink() as host:
-        for message in host._request(_GET_ADDRESS, bytes(_ADDRESS_HEADER.size), _DUMP):
-            family, *_, device = _ADDRESS_HEADER.unpack_from(message)
-            if family in (socket.AF_INET, socket.AF_INET6):
-                values = dict(_parts(message[_ADDRESS_HEADER.size :], _ATTRIBUTE))
-                packed = values.get(_OWN_ADDRESS) or values[_PEER_OR_OWN_ADDRESS]
-                found.append((ip_address(packed), device))
-    return found
 
 
 def watch_host_addresses() -> socket.socket:

@@ -82,7 +82,8 @@ class Pasta:
 
 def _ipv6_options() -> list[str]:
     """pasta wants the name of a device, and speaks IPv6 only if that has a link-local address."""
-    addresses = [each for each in netlink.host_addresses() if each[0].version == 6]
+    with netlink.Netlink() as host:
+        addresses = [each for each in host.addresses() if each[0].version == 6]
     devices = [device for address, device in addresses if address.is_link_local]
     if devices and any(not (each.is_link_local or each.is_loopback) for each, _ in addresses):
         return ["--interface", socket.if_indextoname(devices[0]), *_IPV6]

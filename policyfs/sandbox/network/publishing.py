@@ -1,18 +1,20 @@
 """Makes the servers that the command starts reachable on the host's loopback, and only there."""
 
-import contextlib
 import errno
 import functools
 import socket
 import struct
 from ipaddress import ip_address
 
+from policyfs.sandbox import SandboxError
 from policyfs.sandbox.network import relays
 from policyfs.sandbox.network.namespace import Namespace
-from policyfs.sandbox.network.netlink import Address, family_of
+from policyfs.sandbox.network.netlink import Address, Netlink, family_of
 from policyfs.sandbox.network.openings import LOOPBACK, NO_IPV6
 
-_LISTENING = b"0A"
+# sock_diag(7). Reading /proc/net/tcp would walk the whole machine's table of connections.
+_SOCK_DIAG, _SOCKETS_BY_FAMILY, _LISTENING = 4, 20, 1 << 10
+_QUESTION, _ANSWER = struct.Struct("BBxxI48x"), struct.Struct("!4xH2x16s")
 _MAX_PORTS = 100
 
 
@@ -24,11 +26,15 @@ class Publisher:
         self._namespace = namespace
         self._servers: dict[int, Address] = {}
         self._published: dict[int, list[socket.socket]] = {}
-        self._own = set(self._listening())
+        try:
+            self._sockets = namespace.call(lambda: Netlink(_SOCK_DIAG))
+            self._own = set(self._listening())
+        except OSError as error:
+            needs = "it needs the kernel's module tcp_diag"
+            raise SandboxError(f"the list of servers: {error.strerror} ({needs})") from None
 
     def update(self) -> None:
-        with contextlib.suppress(OSError):  # out of descriptors, until a connection ends
-            self._servers = self._listening()
+        self._servers = self._listening()
         for port in self._published.keys() - self._servers.keys():
             for listener in self._published.pop(port):
                 listener.shutdown(socket.SHUT_RDWR)
@@ -63,27 +69,15 @@ class Publisher:
             relays.join(client, server)
 
     def _listening(self) -> dict[int, Address]:
-        return self._namespace.call(lambda: _listeners("tcp6") | _listeners("tcp"))
+        found = {}
+        for family, length in ((socket.AF_INET6, 16), (socket.AF_INET, 4)):
+            question = _QUESTION.pack(family, socket.IPPROTO_TCP, _LISTENING)
+            for answer in self._sockets.dump(_SOCKETS_BY_FAMILY, question):
+                port, packed = _ANSWER.unpack_from(answer)
+                address = ip_address(packed[:length])
+                found[port] = LOOPBACK[address.version == 6] if address.is_unspecified else address
+        return found
 
 
 def _listen(address: Address, port: int) -> socket.socket:
     return socket.create_server((str(address), port), family=family_of(address))
-
-
-def _listeners(table: str) -> dict[int, Address]:
-    """The kernel lists them before the connections."""
-    found = {}
-    with (
-        contextlib.suppress(FileNotFoundError),
-        open(f"/proc/thread-self/net/{table}", "rb") as rows,
-    ):
-        next(rows)
-        for row in rows:
-            _, local, _, state, *_ = row.split()
-            if state != _LISTENING:
-                break
-            digits, port = local.split(b":")
-            words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
-            address = ip_address(struct.pack(f"{len(words)}I", *words))
-            found[int(port, 16)] = LOOPBACK[address.version == 6] if not any(words) else address
-    return found
