@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import pytest
 
 from policyfs.sandbox.network import fence, hosts
+from tests.plain_user import as_plain_user
 from tests.sandbox.helpers import output, refusal
 from tests.sandbox.lab import HOST, HOST6, OUTSIDE, OUTSIDE6, Lab, Namespace, in_sandbox
 from tests.support import policyfs, write_tree
@@ -177,6 +178,17 @@ def test_with_allowed_hosts_the_proxy_is_the_only_way_out(lab, project, plain):
 
 
 @pytest.mark.root
+def test_an_agent_keeps_its_hosts_and_no_pattern_opens_the_loopback(lab, project):
+    targets = "api.anthropic.com:443 api.openai.com:443 127.0.0.1:5000 localhost:5000 0x7f.1:5000"
+    ask = "curl -spo /dev/null --noproxy '' -w '%{http_connect} '"
+    agent = write_tree(project, {"claude": f"for each in {targets}; do {ask} $each; done; true"})
+    (agent / "claude").chmod(0o755)
+    done = lab.run("policyfs run --allow-host '*:5000' -- ./claude", project)
+    assert output(done).split() == ["502", "403", "403", "403", "403"]  # the lab has no such name
+    assert {*lab.queries} == {"api.anthropic.com"}
+
+
+@pytest.mark.root
 def test_allowed_hosts_go_through_the_callers_proxy(lab, project):
     two = (
         r"GET http://web.test/a HTTP/1.1\r\nHost: x\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n"
@@ -226,6 +238,14 @@ def test_a_closed_tun_device_is_named(lab, project):
     line = refusal(lab.run(in_sandbox("touch ran"), project, prepare=closed))
     assert "/dev/net/tun: No such file" in line
     assert not (project / "ran").exists()
+
+
+def test_a_fault_of_bubblewrap_is_not_blamed_on_the_network(tmp_path, project):
+    failing = "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1"
+    (write_tree(tmp_path / "tools", {"bwrap": failing}) / "bwrap").chmod(0o755)
+    line = refusal(as_plain_user("PATH=$PWD/tools:$PATH policyfs run root -- true", tmp_path))
+    assert "cannot set up the sandbox: bwrap: No permissions" in line
+    assert "--host-network" not in line
 
 
 def test_if_pasta_fails_the_command_does_not_run(tmp_path, project, sandboxed):

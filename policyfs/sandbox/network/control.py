@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, Self
 
 from policyfs.linux import syscalls
-from policyfs.sandbox import NetworkError
+from policyfs.sandbox import NetworkError, SetupError
 from policyfs.sandbox.network import Plan
 
 MAX_MESSAGE_BYTES = 1 << 16
@@ -46,6 +46,8 @@ class Network:
         for fd in self._namespaces:
             os.set_inheritable(fd, False)
         ready = json.loads(message or '{"error": "its helper has died"}')
+        if ready.get("of_bubblewrap"):
+            raise SetupError(f"cannot set up the sandbox: {ready['error']}")
         if "error" in ready:
             raise NetworkError(f"cannot set up the network: {ready['error']}")
         self._channel.send(os.fsencode(mountpoint))
@@ -60,7 +62,8 @@ class Network:
         """Lets the helper end while the caller tidies up the rest."""
         if self._helper:
             self._channel.shutdown(socket.SHUT_WR)
-            os.kill(self._helper, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._helper, signal.SIGCONT)
 
     def __enter__(self) -> Self:
         return self

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import resource
 import select
 import socket
 from collections.abc import Mapping
 from typing import Any
 
-from policyfs.sandbox import SandboxError
+from policyfs.sandbox import SandboxError, SetupError
 from policyfs.sandbox.network import Plan, fence, openings, pasta, resets
 from policyfs.sandbox.network.control import MAX_MESSAGE_BYTES
 from policyfs.sandbox.network.namespace import Namespace
@@ -19,11 +20,14 @@ _MAX_REPORTED = 100
 
 
 def serve(plan: Plan, variables: Mapping[str, str], channel: socket.socket) -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as cleanup:
         try:
             helper = _Helper(plan, variables, cleanup)
         except (OSError, SandboxError) as error:
-            channel.send(json.dumps({"error": str(error)}).encode())
+            failure = {"error": str(error), "of_bubblewrap": isinstance(error, SetupError)}
+            channel.send(json.dumps(failure).encode())
             return
         ready = json.dumps({"variables": helper.added_variables}).encode()
         socket.send_fds(channel, [ready], helper.namespace.descriptors)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from policyfs.linux import syscalls
-from policyfs.sandbox import SandboxError
+from policyfs.sandbox import SandboxError, SetupError
 from policyfs.sandbox.network import netlink
 from policyfs.sandbox.network.relays import in_background
 
@@ -32,11 +32,14 @@ class Namespace:
         self.descriptors = [] if os.geteuid() == 0 else [_enter_new_user_namespace()]
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         in_background(self._answer_calls)
-        self.call(syscalls.enter_new_network)
+        try:
+            self.call(syscalls.enter_new_network)
+            self.netlink = self.call(netlink.Netlink)
+            self.netlink.change(_NEW_LINK, _LINK.pack(0, 0, netlink.LOOPBACK_DEVICE, _UP, _UP))
+        except OSError as error:
+            raise SandboxError(f"a new network namespace: {error.strerror}") from None
         self.fd = self.call(lambda: os.open("/proc/thread-self/ns/net", os.O_RDONLY))
         self.descriptors.append(self.fd)  # in the order in which to join them
-        self.netlink = self.call(netlink.Netlink)
-        self.netlink.change(_NEW_LINK, _LINK.pack(0, 0, netlink.LOOPBACK_DEVICE, _UP, _UP))
 
     def call(self, function: Callable[[], _Result]) -> _Result:
         """Runs it inside."""
@@ -72,10 +75,10 @@ def _enter_new_user_namespace() -> int:
     try:
         maker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
     except FileNotFoundError:
-        raise SandboxError("bwrap is not installed; install the bubblewrap package") from None
+        raise SetupError("bwrap is not installed; install the bubblewrap package") from None
     assert maker.stdout
     if not (info := maker.stdout.read()):
-        raise SandboxError(" ".join(os.fsdecode(maker.communicate()[1]).split()))
+        raise SetupError(" ".join(os.fsdecode(maker.communicate()[1]).split()))
     child = Path(f"/proc/{json.loads(info)['child-pid']}")
     (child / "setgroups").write_text("deny")
     (child / "uid_map").write_text(f"{uid} {uid} 1")

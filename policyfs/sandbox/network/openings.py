@@ -37,7 +37,7 @@ def local_resolvers() -> set[Endpoint]:
 
 def local_proxies(variables: Mapping[str, str]) -> set[Endpoint]:
     endpoints = set()
-    for proxy in named_proxies(variables).values():
+    for proxy in {*named_proxies(variables).values()}:
         with contextlib.suppress(OSError, UnicodeError):  # the command will be told the same
             found = socket.getaddrinfo(proxy.host, None, type=socket.SOCK_STREAM)
             endpoints |= _closed_among([ip_address(each[4][0]) for each in found], proxy.port)
