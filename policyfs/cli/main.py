@@ -18,6 +18,7 @@ COMMANDS = {
     "runs": "list this project's runs",
     "diff": "show what a run changed",
     "undo": "take back what a run changed",
+    "review": "see and undo runs in a browser",
     "mount": "mirror folders at a mountpoint, under the policy",
     "unmount": "take a mount away",
     "status": "list the mounts",

@@ -1,0 +1,1 @@
+"""`policyfs review`: a local page that shows runs, and undoes them."""
