@@ -12,6 +12,7 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 
 from policyfs.linux import syscalls
 from tests.plain_user import as_plain_user, in_namespaces
@@ -112,6 +113,7 @@ class _Page(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.lab.requests.append((self.server.name, self.requestline, self.headers))
+        time.sleep(1.2 if self.path == "/slow" else 0)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.send_response(200)
         self.end_headers()

@@ -78,6 +78,12 @@ def test_a_closed_port_outside_refuses_and_does_not_time_out(lab, project, plain
 
 
 @pytest.mark.root
+def test_an_ipv6_answer_arrives_after_the_kernels_check_for_duplicates(lab, project):
+    """That check comes at some moment of the device's first second."""
+    assert output(lab.run(in_sandbox(f"{GET} get six.test/slow"), project)) == "outside\n"
+
+
+@pytest.mark.root
 def test_an_address_that_the_host_gets_later_is_closed_too(lab, project):
     new = "198.51.100.77"
     inner = f"""{GET}{AWAIT} touch started

@@ -26,9 +26,14 @@ _IS_ICMPV6 = [_IS_VERSION[6], _Test(LOAD_BYTE, 20, 58)]
 # pasta answers these itself, and only the kernel can send them.
 _NEIGHBOUR_DISCOVERY = [[*_IS_ICMPV6, _Test(LOAD_BYTE, 54, kind)] for kind in (135, 136)]
 
+# The kernel's check for duplicate addresses comes from ::, and Debian 12's pasta would send all
+# that follows to that address.
+_FROM_NOWHERE = [_IS_VERSION[6], *(_Test(LOAD_WORD, offset, 0) for offset in (22, 26, 30, 34))]
+
 
 def program(closed: Iterable[IPv4Network | IPv6Network]) -> list[bytes]:
-    steps = [each for tests in _NEIGHBOUR_DISCOVERY for each in _rule(tests, _PASS)]
+    steps = _rule(_FROM_NOWHERE, _DROP)
+    steps += [each for tests in _NEIGHBOUR_DISCOVERY for each in _rule(tests, _PASS)]
     steps += [each for network in closed for each in _rule(_is_bound_for(network), _DROP)]
     if len(steps) >= _MAX_STEPS:
         raise SandboxError("this machine has more addresses than the packet filter can hold")
