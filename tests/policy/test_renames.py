@@ -65,11 +65,11 @@ def test_a_held_folder_that_the_host_moves_under_a_rule_gives_nothing(mount, roo
     held = os.open(view / "mine", os.O_PATH)
     assert content(view / "mine/a") == "x"
     (root / "mine").rename(root / f"mine.{ruled}")
-    assert outcome(os.open, "a", os.O_RDONLY, dir_fd=held) != "ok"
-    assert outcome(os.listdir, f"/proc/self/fd/{held}") != "ok" or not names(
-        f"/proc/self/fd/{held}"
-    )
-    assert outcome(os.mkdir, "new", dir_fd=held) != "ok"
+    gone = ("ESTALE", "ENOENT")  # before and after the daemon has heard of the move
+    assert outcome(os.open, "a", os.O_RDONLY, dir_fd=held) in gone
+    assert outcome(os.listdir, f"/proc/self/fd/{held}") in gone
+    assert outcome(os.mkdir, "new", dir_fd=held) in gone
+    assert names(root / f"mine.{ruled}") == ["a"]
     os.close(held)
 
 
