@@ -64,8 +64,10 @@ class Policy:
 
     def _own(self) -> dict[str, str]:
         log = self.options.audit_log
+        evaluators = self.chain.evaluators if self.chain else ()
         return {
             **dict.fromkeys(self.files(), "a policy file"),
+            **{file: "OPA's token" for each in evaluators for file in each.token_files},
             **dict.fromkeys(locations.audit_logs(log), "the audit log"),
             **dict.fromkeys(map(os.path.abspath, filter(None, [log])), "the audit log"),
             locations.state_folder(): "its state folder",

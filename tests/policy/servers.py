@@ -11,6 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import REPO, eventually
 
+OPA = shutil.which("opa", path=REPO / ".tools/bin") or "opa"
+
 
 def chain(*entries, mode="all"):
     """The options for a chain. An entry is a URL, a local path, or the file's own object."""
@@ -64,15 +66,14 @@ def free_port():
 
 
 @contextlib.contextmanager
-def opa_server(policy, port):
+def opa_server(policy, port, *more):
     def is_up():
         assert server.poll() is None, "opa has ended"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    opa = shutil.which("opa", path=REPO / ".tools/bin") or "opa"
     options = ["--addr", f"127.0.0.1:{port}", "--skip-version-check", "--log-level", "error"]
-    with subprocess.Popen([opa, "run", "--server", *options, policy]) as server:
+    with subprocess.Popen([OPA, "run", "--server", *options, *more, policy]) as server:
         try:
             eventually(is_up, within=30)
             yield f"http://127.0.0.1:{port}"

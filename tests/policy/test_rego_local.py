@@ -3,10 +3,12 @@
 import os
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from policyfs.policy.rego.config import load_chain
 from tests.policy.calls import append, content, names, outcome
 from tests.policy.servers import chain
 from tests.support import eventually, sh, write_rego, write_tree
@@ -165,3 +167,12 @@ def test_a_file_that_may_be_listed_is_not_thereby_readable(root, mount):
     view = mount(root, rego='allow if input.operation in {"stat", "readdir"}')
     assert [path.stat().st_size for path in view.iterdir()] == [4]
     assert content(view / "f") == "EACCES"
+
+
+def test_any_thread_can_ask(tmp_path):
+    local = load_chain(
+        None, [str(write_rego(tmp_path / "p.rego", 'allow if input.path == "/a"'))], {}
+    )
+    with ThreadPoolExecutor(2) as pool:
+        refusals = pool.map(local.refusal, ["stat"] * 2, ["/a", "/b"])
+        assert [each and each.failed for each in refusals] == [None, False]

@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from policyfs.policy.decision import OPERATIONS
+from policyfs.policy.levels import PolicyError
 from policyfs.policy.rego.config import load_chain
 from tests.policy.calls import POLICIES, append, content, names, outcome, session_policy
 from tests.policy.servers import chain, free_port, http, opa_server, verdict
-from tests.support import eventually, sh, write_rego, write_tree
+from tests.support import eventually, policyfs, sh, write_rego, write_tree
 
 HOME = "/data/workspace/alice"
 PATHS = [HOME, f"{HOME}/a.log", f"{HOME}/é\n\udcff.tmp", f"{HOME}2/B.LOG", "/data/workspace"]
@@ -121,12 +122,66 @@ def test_a_slow_server_holds_up_only_those_who_wait_for_it(mount, root, server):
     assert content(view / "silent") == "x"
 
 
-@pytest.mark.parametrize(("mode", "read"), [("all", "EACCES"), ("any", "x")])
-def test_a_broken_server_counts_as_one_denial(mount, root, tmp_path, server, mode, read):
+@pytest.mark.parametrize("mode", ["all", "any"])
+def test_a_broken_server_denies_in_either_mode(mount, root, tmp_path, server, mode):
     server.reply = lambda _: b""
     local = write_rego(tmp_path / "open.rego", "allow := true")
     remote = {"url": f"{server.url}/", "policy_path": "team/files"}
-    assert (
-        content(mount(write_tree(root, {"a": "x"}), *chain(remote, local, mode=mode)) / "a") == read
-    )
+    view = mount(write_tree(root, {"a": "x"}), *chain(remote, local, mode=mode))
+    assert content(view / "a") == "EACCES"
+    server.reply = lambda _: verdict(mode == "all")
+    assert content(view / "a") == "x"
     assert server.targets == {"/v1/data/team/files"}
+
+
+TOKEN = "c2VjcmV0.dG9rZW4"
+
+
+def test_a_restarted_https_server_denies_nothing(tmp_path, monkeypatch):
+    sh(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
+        " -subj /CN=opa -addext subjectAltName=IP:127.0.0.1",
+        tmp_path,
+    )
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    port, policy = free_port(), write_rego(tmp_path / "p.rego", "allow := true")
+    tls = ["--tls-cert-file", tmp_path / "cert", "--tls-private-key-file", tmp_path / "key"]
+    remote = load_chain(chain(f"https://127.0.0.1:{port}")[1], [], {})
+    for _ in range(2):
+        with opa_server(policy, port, *tls):
+            assert remote.refusal("stat", "/a") is None
+
+
+def test_a_token_opens_opa_and_shows_nowhere(root, tmp_path, own_state):
+    policy = write_tree(
+        tmp_path / "opa",
+        {
+            "authz.rego": f'package system.authz\nallow := input.identity == "{TOKEN}"',
+            "files.rego": "package mcp.filesystem\nallow := true",
+        },
+    )
+    write_tree(root, {"a": "x\n", "token": f"\ufeff{TOKEN}\r\n", "../wrong": "other"})
+    sh("git init -q; git add .", root)  # a tracked policy file would be shown read-only
+    guarded = ["--authentication=token", "--authorization=basic"]
+    with opa_server(policy, free_port(), *guarded) as url:
+        wrong = load_chain(chain({"url": url, "token_file": str(tmp_path / "wrong")})[1], [], {})
+        assert "HTTP status 401" in wrong.refusal("stat", "/a").reason
+        options = [*chain({"url": url, "token_file": str(root / "token")}), "--git", "safe"]
+        script = "cat a token; git show :token; env; cat /proc/*/cmdline /proc/*/environ"
+        done = policyfs("run", *options, "--", "sh", "-c", script, cwd=root)
+    assert done.stdout.startswith("x\n")
+    assert "token: No such file" in done.stderr
+    logs = [path.read_bytes() for path in own_state.rglob("*") if path.is_file()]
+    assert TOKEN.encode() not in b"".join([(done.stdout + done.stderr).encode(), *logs])
+
+
+def test_no_error_quotes_the_token(tmp_path, server):
+    given = chain({"url": server.url, "token_file": str(tmp_path / "token")})[1]
+    (tmp_path / "token").write_text(f"Bearer {TOKEN}")
+    with pytest.raises(PolicyError, match="must hold the token alone") as raised:
+        load_chain(given, [], {})
+    (tmp_path / "token").write_text(TOKEN)
+    server.reply = lambda _: f"Authorization: Bearer {TOKEN}\r\n\r\n".encode()
+    refusal = load_chain(given, [], {}).refusal("stat", "/a")
+    assert refusal.failed
+    assert TOKEN not in str(raised.value) + refusal.reason

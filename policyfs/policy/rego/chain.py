@@ -10,6 +10,7 @@ class Evaluator(Protocol):
     name: str
     identity: str  # differs if a stable evaluator's answers may
     files: list[str]
+    token_files: list[str]  # unlike `files`, never shown, even if git tracks them
     stable: bool  # the same input always gets the same answer
 
     def allows(self, document: str) -> bool: ...
@@ -74,7 +75,8 @@ class Chain:
                     return None
                 refusal = refusal or Refusal(f"denied by {evaluator.name}", failed=False)
             except RuntimeError as error:
-                refusal = refusal or Refusal(f"error in {evaluator.describe(error)}", failed=True)
+                # In `any` mode too, as in mcp-v8.
+                return Refusal(f"error in {evaluator.describe(error)}", failed=True)
             if self.needs_all:
                 break
         return refusal

@@ -44,15 +44,18 @@ def load_chain(
 
 def _load_evaluator(entry: Any, number: int) -> Evaluator:
     with Located(f"policy {number}"):
-        given = fields(entry, ("url",), ("rule", "policy_path"))
+        given = fields(entry, ("url",), ("rule", "policy_path", "token_file"))
         texts = {key: string(text, key).strip() for key, text in given.items() if text is not None}
         scheme, _, rest = texts.get("url", "").partition("://")
         if scheme.lower() == "file":
+            if "token_file" in texts:
+                raise PolicyError("'token_file' is only for an http:// or https:// url")
             path = rest if os.path.exists(rest) else unquote(rest)
             return LocalEvaluator(path, texts.get("rule", DEFAULT_RULE))
         if scheme.lower() in ("http", "https"):
             # Only a remote chain pays for importing http.client.
             from policyfs.policy.rego.remote import DEFAULT_POLICY_PATH, RemoteEvaluator
 
-            return RemoteEvaluator(texts["url"], texts.get("policy_path", DEFAULT_POLICY_PATH))
+            policy_path = texts.get("policy_path", DEFAULT_POLICY_PATH)
+            return RemoteEvaluator(texts["url"], policy_path, texts.get("token_file"))
         raise PolicyError("the url must start with file://, http:// or https://")

@@ -5,11 +5,14 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
+import ssl
 import threading
 import time
 from urllib.parse import quote, unquote, urlsplit
 
+from policyfs.policy.documents import read_text
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.waiting import wait_for
 
@@ -22,7 +25,7 @@ _MAX_IDLE_CONNECTIONS = 8
 class RemoteEvaluator:
     stable = False
 
-    def __init__(self, url: str, policy_path: str) -> None:
+    def __init__(self, url: str, policy_path: str, token_file: str | None) -> None:
         try:
             parts = urlsplit(url)
             self._address = (parts.hostname or "", parts.port)
@@ -38,7 +41,12 @@ class RemoteEvaluator:
             f"{parts.path.rstrip('/')}/v1/data/{quote(os.fsencode(policy_path.strip('/')))}"
         )
         self._headers = {"Content-Type": "application/json"}
-        if parts.username:
+        self.token_files = [] if token_file is None else [os.path.abspath(token_file)]
+        if token_file is not None:
+            if parts.username:
+                raise PolicyError("give 'token_file' or a login in the url, not both")
+            self._headers["Authorization"] = f"Bearer {_read_token(token_file)}"
+        elif parts.username:
             login = unquote(f"{parts.username}:{parts.password or ''}").encode()
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         self._idle: list[http.client.HTTPConnection] = []
@@ -71,13 +79,15 @@ class RemoteEvaluator:
             RecursionError,
         ) as e:
             if time.monotonic() < deadline:
-                return f"no usable answer ({type(e).__name__}: {str(e)[:100]})"
+                # These errors quote the server, which may be echoing the token.
+                quoted = "" if isinstance(e, http.client.HTTPException) else f": {str(e)[:100]}"
+                return f"no usable answer ({type(e).__name__}{quoted})"
             self._timed_out_at = time.monotonic()
             return late
 
     def _post(self, body: bytes, deadline: float) -> bytes:
         # The server may have closed an idle connection; then a new one is due.
-        with contextlib.suppress(IndexError, ConnectionError):
+        with contextlib.suppress(IndexError, ConnectionError, ssl.SSLError):
             return self._exchange(self._idle.pop(), body, deadline)
         if time.monotonic() >= deadline:
             raise TimeoutError
@@ -104,6 +114,13 @@ class RemoteEvaluator:
                 on_failure.pop_all()
                 self._idle.append(link)
             return answer
+
+
+def _read_token(path: str) -> str:
+    token = read_text(path).strip()
+    if not re.fullmatch("[!-~]+", token):
+        raise PolicyError(f"{path}: must hold the token alone, in ASCII and on one line")
+    return token
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -2,70 +2,99 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import regorus
 
 from policyfs.policy.levels import PolicyError
+from policyfs.policy.rego import functions
 
-_STUBBED_BUILTINS = {"http.send"}  # regorus lists it, but it is always undefined
+
+class Module:
+    def __init__(self, parsed: Any) -> None:
+        self.tree = parsed["ast"]
+        self.file: str = parsed["source"]["file"]
+        self._source: bytes = parsed["source"]["contents"].encode()
+        self.package = f"data.{dotted(self.tree['package']['refr'])}"
+        self.imports: dict[str, str] = {}
+        for each in self.tree["imports"]:
+            name = dotted(each["refr"])
+            self.imports[self.text(each["as"]) if each.get("as") else name.split(".")[-1]] = name
+        self.heads = [_head(rule) for rule in self.tree["rules"]]
+        self.names = {"input", "data", *self.imports}  # what means something in any rule
+        self.functions: set[str] = set()  # of all modules, by their full names
+
+    def text(self, span: Any) -> str:
+        return self._source[span["start"] : span["end"]].decode()
+
+    def place(self, node: Any) -> str:
+        return f"{self.file}:{node['span']['line']}"
+
+    def full_name(self, reference: Any) -> str:
+        name = dotted(reference)
+        first, dot, rest = name.partition(".")
+        if first in self.imports:
+            return self.imports[first] + dot + rest
+        return name if first in ("data", "input") else f"{self.package}.{name}"
+
+    def builtin(self, call: Any) -> str | None:
+        """The name of the function, unless the policy defines it."""
+        return None if self.full_name(call["fcn"]) in self.functions else dotted(call["fcn"])
 
 
-def builtins_called(modules: list[Any]) -> set[str]:
+def read_modules(parsed: list[Any]) -> list[Module]:
+    modules = [Module(each) for each in parsed]
+    defined: set[str] = set()
+    names: dict[str, set[str]] = {module.package: set() for module in modules}
+    for module in modules:
+        for kind, head in module.heads:
+            names[module.package].add(dotted(head["refr"]).partition(".")[0])
+            if kind == "Func" or head.get("args"):
+                defined.add(f"{module.package}.{dotted(head['refr'])}")
+    for module in modules:
+        module.functions = defined
+        module.names |= names[module.package]
+    return modules
+
+
+def _head(rule: Any) -> tuple[str, Any]:
+    kind, node = unwrap(rule)
+    return unwrap(node["head"]) if kind == "Spec" else (kind, node)
+
+
+def builtins_called(modules: list[Module]) -> set[str]:
     """Refuses unknown functions now; regorus would fail only on the input that reaches one."""
-    defined = {
-        f"{_package(module)}.{dotted(function['refr'])}"
-        for module in modules
-        for function in find(module["ast"]["rules"], "Func")
-    }
     called = set()
     for module in modules:
-        imported = [(dotted(each["refr"]), each) for each in module["ast"]["imports"]]
-        aliases = {_alias(module, each) or name.rpartition(".")[2]: name for name, each in imported}
-        for call in find(module["ast"]["rules"], "Call"):
-            name = dotted(call["fcn"])
-            first, dot, rest = name.partition(".")
-            if defined & {f"{_package(module)}.{name}", aliases.get(first, first) + dot + rest}:
+        for call in find(module.tree["rules"], "Call"):
+            if not (name := module.builtin(call)):
                 continue
-            where = f"{module['source']['file']}:{call['span']['line']}"
-            if not is_builtin(name) or name in _STUBBED_BUILTINS:
+            where = module.place(call)
+            if name not in functions.AVAILABLE:
                 raise PolicyError(
-                    f"{where}: the function {name} is not available in local policies"
+                    f"{where}: the function {name} is not available in local policies; "
+                    f"use {functions.INSTEAD.get(name, 'an OPA server')}"
                 )
-            if (wanted := _arguments_wanted(name)) not in (
-                None,
-                count := len(call["params"]),
-                count - 1,
-            ):
+            count = len(call["params"])
+            if (wanted := _arguments_wanted(name)) not in (None, count, count - 1):
                 raise PolicyError(f"{where}: {name} takes {wanted} arguments, not {count}")
             called.add(name)
     return called
 
 
-def require_single_value(modules: list[Any], rule: str) -> None:
+def require_single_value(modules: list[Module], rule: str) -> None:
     """A function, a set or an object in the rule's place could never be `true`."""
     places = []
     for module in modules:
-        for definition in find(module["ast"]["rules"], "Spec"):
-            ((kind, head),) = definition["head"].items()
-            name = f"{_package(module)}.{dotted(head['refr'])}"
+        for kind, head in module.heads:
+            name = f"{module.package}.{dotted(head['refr'])}"
             if name == rule and kind == "Compr":
                 return
-            if f"{name}.".startswith(f"{rule}."):
-                places.append(f"{module['source']['file']}:{head['span']['line']}")
+            if f"{name}.".startswith(f"{rule}.") and kind != "Default":
+                places.append(module.place(head))
     if places:
         raise PolicyError(f"{places[0]}: {rule} must be true or false")
-
-
-def is_builtin(name: str) -> bool:
-    return name in _builtins()
-
-
-@functools.cache
-def _builtins() -> set[str]:
-    runtime = regorus.Engine().eval_query("opa.runtime().builtins")
-    return {"print", *runtime["result"][0]["expressions"][0]["value"]}
 
 
 @functools.cache
@@ -81,18 +110,14 @@ def _arguments_wanted(builtin: str) -> int | None:
     return None
 
 
-def _package(module: Any) -> str:
-    return f"data.{dotted(module['ast']['package']['refr'])}"
-
-
-def _alias(module: Any, statement: Any) -> str:
-    span = statement.get("as")
-    source: bytes = module["source"]["contents"].encode()
-    return source[span["start"] : span["end"]].decode() if span else ""
+def unwrap(tree: Any) -> tuple[str, Any]:
+    """A node's kind, and its fields."""
+    ((kind, node),) = tree.items()
+    return kind, node
 
 
 def dotted(reference: Any) -> str:
-    ((kind, node),) = reference.items()
+    kind, node = unwrap(reference)
     if kind == "RefDot":
         return f"{dotted(node['refr'])}.{node['field'][1]}"
     if kind == "RefBrack":
@@ -100,13 +125,13 @@ def dotted(reference: Any) -> str:
     return str(node.get("value"))
 
 
-def find(tree: Any, kind: str) -> Iterator[Any]:
+def find(tree: Any, kind: str, not_below: Collection[str] = ()) -> Iterator[Any]:
     stack = [tree]
     while stack:
         node = stack.pop()
         if isinstance(node, dict):
             if kind in node:
                 yield node[kind]
-            stack += node.values()
+            stack += (part for key, part in node.items() if key != "span" and key not in not_below)
         elif isinstance(node, list):
             stack += node
