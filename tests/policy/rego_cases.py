@@ -4,6 +4,7 @@ A case is (the rules of a module, a list of inputs). Its rule `result` is what i
 """
 
 import json
+import re
 
 LETTERS = "aaabbB//..-_1 *\n\v\xa0éİΣßᾳ\u212a😀\ufffd٣"
 REGEX_PIECES = r"""
@@ -188,8 +189,21 @@ def calls(chance, name, count):
 def constant_pattern(chance, name, count):
     """One pattern, written in the policy, and many subjects."""
     *constants, subject = ARGUMENTS[name]
-    written = ", ".join(json.dumps(make(chance)) for make in constants)
-    return f"result := {name}({written}, input.a)", [{"a": subject(chance)} for _ in range(count)]
+    values = [make(chance) for make in constants]
+    subjects = [subject(chance) for _ in range(count)]
+    if name == "glob.match":
+        subjects[::2] = [_near(chance, values[0]) for _ in subjects[::2]]
+    written = ", ".join(map(json.dumps, values))
+    return f"result := {name}({written}, input.a)", [{"a": each} for each in subjects]
+
+
+def _near(chance, pattern):
+    """A text that the glob matches, or nearly."""
+    near = re.sub(r"[{]([^{}]*)[}]", lambda found: chance.choice(found[1].split(",")), pattern)
+    near = re.sub(r"\[.*?\]|\?", lambda _: chance.choice("ab.é"), near)
+    near = re.sub(r"\*+", lambda _: path(chance)[: chance.randint(0, 3)], near)
+    at = chance.randint(0, 2 * len(near))
+    return near[:at] + near[at + 1 :]
 
 
 HELPERS = """

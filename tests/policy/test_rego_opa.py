@@ -3,6 +3,7 @@
 For a larger run on new cases: POLICYFS_REGO_ROUNDS=50 pytest tests/policy/test_rego_opa.py
 """
 
+import gc
 import json
 import os
 import random
@@ -23,6 +24,13 @@ ROUNDS = int(os.environ.get("POLICYFS_REGO_ROUNDS", "0"))
 SEEDS = [random.randrange(1 << 32) for _ in range(ROUNDS)] or [1]
 HEAD = "package mcp.filesystem\n"
 BLOCKING = HEAD + "allow if not input.path in data.lists.blocked\n"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def free_engines():
+    """Caught errors hold engines, which regorus lets only this thread free."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(params=SEEDS)
