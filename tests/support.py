@@ -43,7 +43,7 @@ def write_levels(path, rules):
     """`rules` maps patterns to levels, or is the file's own list."""
     if isinstance(rules, dict):
         rules = [{"pattern": pattern, "level": level} for pattern, level in rules.items()]
-    path.write_text(json.dumps({"version": 1, "rules": rules}))
+    path.write_text(json.dumps({"version": 2, "rules": rules}))
     return path
 
 

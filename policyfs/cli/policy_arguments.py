@@ -21,6 +21,13 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("policy").add_argument
     add("--allowed-paths", action="append", default=[], metavar="A,B", help="more roots")
     add("-c", "--file-security-config", action=_Once, metavar="FILE", help="the level file")
+    add(
+        "--ignore-file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="make what this gitignore-style file matches protected",
+    )
     add("--policies-json", action=_Once, metavar="JSON_OR_FILE", help="the Rego chain")
     add("--rego", action="append", default=[], metavar="PATH", help="a Rego file or folder")
     add(
@@ -60,6 +67,7 @@ def policy_options(arguments: argparse.Namespace, roots: Sequence[str]) -> Optio
     given = Options(
         roots=tuple(map(os.path.expanduser, [*roots, *filter(None, listed)])),
         level_file=arguments.file_security_config,
+        ignore_files=tuple(arguments.ignore_file),
         policies_json=arguments.policies_json,
         rego=tuple(arguments.rego),
         headers=dict(map(parse_header, arguments.mcp_header)),

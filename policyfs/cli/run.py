@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from policyfs.cli import run_network
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
+from policyfs.cli.project import run_settings
 from policyfs.cli.run_credentials import Credentials
 from policyfs.cli.terminal import tell
 from policyfs.client import MountError
@@ -95,13 +96,14 @@ def _repository_above(roots: Sequence[str]) -> str | None:
 
 
 def _request(arguments: argparse.Namespace, options: Options) -> session.Request:
+    project = run_settings(options)
     return session.Request(
         command=arguments.program,
         options=options._asdict(),
-        read=arguments.read,
-        write=arguments.write,
-        network=run_network.plan(arguments, options),
-        env=arguments.env,
+        read=[*arguments.read, *project.read],
+        write=[*arguments.write, *project.write],
+        network=run_network.plan(arguments, options, project.ports, project.allow_hosts),
+        env=[*arguments.env, *project.env],
         credentials=Credentials(options.roots),
         homes=homes_folder(),
         fresh_home=arguments.fresh_home,

@@ -13,6 +13,7 @@ from policyfs.policy.classifier import Classifier
 from policyfs.policy.gate import Gate
 from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, PolicyError, Rule
 from policyfs.policy.locations import private_mounts_folder
+from policyfs.policy.notices import notices
 from policyfs.policy.options import Options
 from policyfs.policy.policy import Policy
 
@@ -65,5 +66,7 @@ def assemble(
     if mountpoint is None:
         search.finish()
         classifier.marks_applied = classifier.edition
+    for line in notices(policy, classifier):
+        tell(line)
     gate = Gate(policy, classifier, search.strictest_name)
     return Guarded(gate, store, frozenset(off_limits))

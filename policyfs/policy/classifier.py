@@ -1,12 +1,14 @@
 """Gives every path its level, from the rules and from marks on exact paths."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
+from stat import S_ISDIR, S_ISLNK
 from typing import Protocol
 
 from policyfs.policy.disk import Disk
-from policyfs.policy.levels import HIDDEN, PROTECTED, REDACTED, Rule
+from policyfs.policy.levels import HIDDEN, NO_RULE, PROTECTED, READ_ONLY, REDACTED, Rule
 from policyfs.policy.names import fold
 from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
@@ -94,6 +96,8 @@ class Classifier:
         self._near_roots: dict[str, Place] = {}
         for path, what in policy.private_paths().items():
             self.mark(path, TRASH if what == TRASH.text else Rule(HIDDEN, "policyfs", what))
+        for path in policy.shared_paths():
+            self.mark(path, Rule(READ_ONLY, "policyfs", "a policy file of the project"))
 
     @property
     def edition(self) -> int:
@@ -180,6 +184,8 @@ class Classifier:
             state = self._env_or_git(parent, name, path, state)
         if marked:
             state = self._with_marks(state, mark, path, folds)
+        if state.by_kind:
+            state = self._by_kind(state, path)
         return Place(parent, path, state)
 
     def by_name_alone(self, parent: Place, name: str) -> Place:
@@ -190,7 +196,19 @@ class Classifier:
         state = self._with_marks(state, self._mark_of(parent.path, name, folds), path, folds)
         place = _Imagined(parent, path, state)
         place.folds_above = folds
+        if state.by_kind and place.level < PROTECTED:  # only the state is inherited
+            place.rule, place.level = max(state.by_kind, key=lambda rule: rule.level), PROTECTED
         return place
+
+    def _by_kind(self, state: State, path: str) -> State:
+        """A link, and a name that is yet to be made, can be a file as well as a folder."""
+        for_file, for_folder = state.by_kind or (NO_RULE, NO_RULE)
+        is_folder = for_folder.level > for_file.level or not self.roots.contain(path)
+        if state.sure_rule.level < PROTECTED and self.roots.contain(path):
+            with contextlib.suppress(PermissionError):
+                if (found := self.disk.stat(path)) and not S_ISLNK(found.st_mode):
+                    is_folder = S_ISDIR(found.st_mode)
+        return self.matcher.raised(state, for_folder if is_folder else for_file)
 
     def _with_marks(self, state: State, mark: Rule | None, path: str, folds: bool) -> State:
         if folds and self._joins:
@@ -214,7 +232,10 @@ class Classifier:
             above = old.parent
             if above and DOT_ENV not in above.state.exempt:  # a virtualenv stays one
                 parent = Place(parent.parent, parent.path, self._as_virtualenv(parent))
-        return self.by_name_alone(parent, name)
+        place = self.by_name_alone(parent, name)
+        if place.state.by_kind:
+            return Place(parent, place.path, self._by_kind(place.state, old.path))
+        return place
 
     @staticmethod
     def _folds_near(folder: Place) -> bool:

@@ -42,7 +42,8 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise PolicyError("is nested too deeply") from None
     except ValueError as error:
-        raise PolicyError(f"is not valid JSON: {error}") from None
+        hint = "; in JSON a backslash is \\\\, and / also parts folders" * ("escape" in str(error))
+        raise PolicyError(f"is not valid JSON: {error}{hint}") from None
 
 
 class _Object(dict[str, Any]):

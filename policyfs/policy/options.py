@@ -9,6 +9,7 @@ class Options(NamedTuple):
     roots: Sequence[str] = ()
     anchors: Sequence[str] = ()  # the owner's roots, when `roots` are a client's
     level_file: str | None = None
+    ignore_files: Sequence[str] = ()
     policies_json: str | None = None
     rego: Sequence[str] = ()
     headers: Mapping[str, str] = MappingProxyType({})

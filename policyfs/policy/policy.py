@@ -1,54 +1,84 @@
 """Reads and checks everything that the options name. The result never changes."""
 
 import os
+from collections.abc import Iterator
 
 from policyfs.linux.paths import follow, read_link
 from policyfs.policy import locations
-from policyfs.policy.documents import Located
+from policyfs.policy.documents import Located, read_text
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.options import Options
+from policyfs.policy.project import LevelFiles
 from policyfs.policy.rego.config import is_inline, load_chain
 from policyfs.policy.roots import Roots
 from policyfs.policy.rules import builtin
-from policyfs.policy.rules.level_file import load_level_file
+from policyfs.policy.rules.ignore_file import IgnoreFile, parse_ignore_file
 from policyfs.policy.rules.matcher import Matcher
-from policyfs.policy.rules.patterns import parse_pattern
+from policyfs.policy.rules.patterns import PatternRule, parse_pattern
 
 
 class Policy:
     def __init__(self, options: Options, mountpoint: str | None = None) -> None:
-        self.options = options
         self.roots = Roots(options.roots, options.insecure_open, mountpoint)
-        has_level_file = options.level_file is not None
-        self.rules = [] if options.level_file is None else load_level_file(options.level_file)
-        self.chain = load_chain(options.policies_json, options.rego, options.headers)
-        self.git = options.git or ("hidden" if has_level_file or self.chain else "safe")
-        self.enabled = has_level_file or self.chain is not None or not options.allow_secrets
+        anchors = [os.path.realpath(path) for path in options.anchors] or self.roots.paths
+        self._level_files = files = LevelFiles(options)
+        self.notices = files.notices  # lines for the owner
+        self.options = options._replace(redact=options.redact or files.redact(anchors))
+        self.rules = [rule for file in files for rule in file.rules]
 
+        self._given_chain = load_chain(options.policies_json, options.rego, options.headers)
+        self.chain = files.with_rego(self._given_chain, options.headers)
+        is_explicit = files.given is not None or self._given_chain is not None
+        self.git = options.git or ("hidden" if is_explicit else "safe")
+        self._ignoring = dict(files.ignore_files(options.ignore_files, anchors))
+        has_rules = is_explicit or bool(files.projects or self._ignoring)
+        self.enabled = has_rules or not options.allow_secrets
+
+        rules = [*self.rules, *self._builtin_rules()]
+        self.matcher = Matcher(rules, anchors, self.roots.paths, self._load_ignore_files())
+
+    def _builtin_rules(self) -> list[PatternRule]:
+        options = self.options
         with Located("--not-secret"):
             not_secret = [parse_pattern(text) for text in options.not_secret]
+        not_secret += [each for file in self._level_files for each in file.loosening.not_secret]
         given = [each for rule in self.rules for each in (*rule.patterns, *rule.exceptions)]
-        if options.insecure_open and any(pattern.anchored for pattern in (*given, *not_secret)):
+        at_roots = (each.anchored and not each.folder for each in (*given, *not_secret))
+        if options.insecure_open and any(at_roots):
             raise PolicyError(
                 "--insecure-open has no root for a pattern with a separator to start at"
             )
-        rules = [*self.rules, builtin.trash_rule(), builtin.packages_rule()]
+        rules = [builtin.trash_rule(), builtin.packages_rule(), builtin.project_file_rule()]
         if not options.allow_secrets:
             rules += builtin.secret_rules(not_secret)
         if self.git == "hidden":
             rules.append(builtin.git_rule())
-        anchors = [os.path.realpath(path) for path in options.anchors]
-        self.matcher = Matcher(rules, anchors or self.roots.paths, self.roots.paths)
+        if self.git != "visible":
+            rules.append(builtin.other_stores_rule())
+        return rules
+
+    def _load_ignore_files(self) -> Iterator[IgnoreFile]:
+        for path, folders in self._ignoring.items():
+            lines = parse_ignore_file(read_text(path), path)
+            yield from (IgnoreFile(folder, lines) for folder in folders)
 
     def files(self) -> list[str]:
-        """The policy's own files and folders."""
-        options = self.options
-        files = [options.level_file] if options.level_file else []
+        """The policy's own files and folders, but for those that belong to a project."""
+        options, given = self.options, self._level_files.given
+        files = [given.path, *self._level_files.rego_files(given)] if given else []
         if options.policies_json and not is_inline(options.policies_json):
             files.append(options.policies_json)
-        if self.chain:
-            files += [file for evaluator in self.chain.evaluators for file in evaluator.files]
+        if self._given_chain:
+            files += [file for each in self._given_chain.evaluators for file in each.files]
         return [os.path.abspath(file) for file in files]
+
+    def shared_paths(self) -> list[str]:
+        """The policy's files that git may track. They can be read, but not changed."""
+        return [name for path in self._shared() for name in spellings(path)]
+
+    def _shared(self) -> list[str]:
+        files = (path for file in self._level_files.projects for path in (file.path, *file.rego))
+        return [*files, *self._ignoring]
 
     def private_paths(self) -> dict[str, str]:
         """What no mount and no sandbox may show, wherever it lies, and what each is."""
@@ -59,7 +89,8 @@ class Policy:
 
         Whoever could replace a symlink there could choose the policy of the next start.
         """
-        ends = [*self.roots.paths, *self._own(), *filter(None, [self.roots.mountpoint])]
+        ends = [*self.roots.paths, *self._own(), *self._shared()]
+        ends += filter(None, [self.roots.mountpoint])
         return {step for path in ends for step in _way_to(path)}
 
     def _own(self) -> dict[str, str]:

@@ -64,14 +64,14 @@ def test_the_target_of_a_linked_secret_is_covered(root):
 
 def test_an_empty_project_gets_a_valid_file_and_absent_guards_what_is_not_there(root, tmp_path):
     assert report("init", root)["rules"] == []
-    assert json.loads((root / "policyfs.json").read_text()) == {"version": 1, "rules": []}
+    assert json.loads((root / "policyfs.json").read_text()) == {"version": 2, "rules": []}
     output("init", "--absent", "-o", tmp_path / "more.json", root)
     found = report("explain", "-c", tmp_path / "more.json", ".vscode/tasks.json", cwd=root)
     assert found["level"] == "read_only"
 
 
 def test_never_overwrites_a_file_or_writes_through_a_link(root, tmp_path):
-    write_tree(root, {"policyfs.json": "mine"})
+    write_tree(root, {"policyfs.json": '{"version": 2}'})
     (root / "dangling").symlink_to(tmp_path / "target")
     before = snapshot(tmp_path)
     for more in ([], ["-o", "dangling"]):

@@ -79,7 +79,7 @@ class Chance(random.Random):
         if self.random() < 0.15:
             return "**"
         marks = [self.choice([c, c, c, c, "?", "*", f"{c}*"]) for c in self.choice(self.names)]
-        text = "".join(marks)
+        text = "".join(marks).replace("\n", "?").replace(" ", "?")
         return self.segment() if "**" in text or not text.strip().strip(".") else text
 
     def pattern(self):
@@ -93,8 +93,8 @@ class Chance(random.Random):
 
 
 def matcher_of(rules, roots):
-    parsed = parse_level_file(json.dumps({"version": 1, "rules": rules}), "levels.json")
-    return Matcher(parsed, ["/" + "/".join(root) for root in roots], ())
+    parsed = parse_level_file(json.dumps({"version": 2, "rules": rules}), "levels.json")
+    return Matcher(parsed.rules, ["/" + "/".join(root) for root in roots], ())
 
 
 def level_of(matcher, path, folds=False):
@@ -129,6 +129,10 @@ def test_the_matcher_agrees_with_the_model(folds):
     [
         ("!a", "!a", True),
         ("#a", "#a", True),
+        ("./a", "a", True),
+        ("./a", "b/a", False),
+        ("./a/**", "a/b", True),
+        ("Track #1/a", "Track #1/a", True),
         ("dir/**", "dir", True),
         ("secrets/", "deep/secrets", True),
         ("x", "a\nb/x", True),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from policyfs.policy.levels import HIDDEN, NORMAL, Rule
+from policyfs.policy.levels import HIDDEN, NORMAL, READ_ONLY, Rule
 from policyfs.policy.rules.patterns import Pattern, PatternRule
 from policyfs.policy.secrets import names
 
@@ -10,6 +10,10 @@ SECRET_SOURCE = "built-in secret rule"
 DOT_ENV = Rule(HIDDEN, SECRET_SOURCE, names.DOT_ENV)
 GIT_FOLDER = Rule(HIDDEN, "--git hidden", ".git")
 TRASH = Rule(HIDDEN, "policyfs", "the trash")
+PROJECT_FILE = Rule(READ_ONLY, "policyfs", "policyfs.json")
+OTHER_STORE = Rule(HIDDEN, "built-in rule", "a version-control store; --git visible shows it")
+# Mercurial, Jujutsu, Sapling, Subversion, Bazaar, Darcs, Pijul and Fossil.
+OTHER_STORES = (".hg", ".jj", ".sl", ".svn", ".bzr", "_darcs", ".pijul", ".fslckout", "_FOSSIL_")
 PACKAGES = Rule(NORMAL, "policyfs", "installed packages")
 
 
@@ -46,3 +50,15 @@ def trash_rule() -> PatternRule:
 
 def git_rule() -> PatternRule:
     return PatternRule(GIT_FOLDER, (_anywhere(".git"),))
+
+
+def other_stores_rule() -> PatternRule:
+    """They keep old contents and run hooks as git does, but cannot be inspected."""
+    stores = (_anywhere(name, any_case=False) for name in OTHER_STORES)
+    return PatternRule(OTHER_STORE, tuple(stores), packages_rule().exceptions)
+
+
+def project_file_rule() -> PatternRule:
+    """At any depth, since a later start in that folder would load it."""
+    name = _anywhere(PROJECT_FILE.text, any_case=False)
+    return PatternRule(PROJECT_FILE, (name,), packages_rule().exceptions)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from policyfs.policy.levels import NO_RULE, NORMAL, PROTECTED, Level, Rule
 from policyfs.policy.rules.builtin import SECRET_SOURCE
+from policyfs.policy.rules.ignore_file import IgnoreFile, IgnoreLine
 from policyfs.policy.rules.patterns import ANY_DEPTH, Pattern, PatternRule
 from policyfs.policy.rules.segments import Segment, SegmentIndex
 
@@ -17,7 +18,17 @@ _MAX_STATES = 20_000
 class _Position:
     """A point in the tree of patterns, which share their common beginnings."""
 
-    __slots__ = ("also", "any_depth", "covers", "exempts", "loops", "next", "restores", "restricts")
+    __slots__ = (
+        "also",
+        "any_depth",
+        "covers",
+        "exempts",
+        "lines",
+        "loops",
+        "next",
+        "restores",
+        "restricts",
+    )
 
     def __init__(self, loops: bool = False) -> None:
         self.next: dict[Segment, _Position] = {}
@@ -27,6 +38,7 @@ class _Position:
         self.restricts = False  # a rule, not only an exception, goes on from here
         self.covers: list[Rule] = []
         self.exempts: list[Rule] = []
+        self.lines: list[tuple[int, int, IgnoreLine]] = []  # of ignore files: which, and where
         self.restores: list[Rule] = []  # at a root: no exception that matched above it holds on
 
 
@@ -35,6 +47,7 @@ class State:
 
     __slots__ = (
         "barrier",
+        "by_kind",
         "exempt",
         "floor",
         "level",
@@ -65,6 +78,8 @@ class State:
         self.sure_rule = _strictest((floor, *revocable))  # holds whatever the content is
         self.rule = _strictest((self.sure_rule, NO_RULE if cleared else suspect or NO_RULE))
         self.level = self.rule.level
+        # What ignore files say of a file and of a folder here, if that is not the same.
+        self.by_kind = _unless_equal(*_ignoring(positions))
         self.next: dict[tuple[Segment, ...], State] = {}
 
     @property
@@ -97,6 +112,20 @@ class _Joined(State):
             all(part.rule is part.sure_rule for part in parts),
         )
         self.parts = parts
+        kinds = [part.by_kind or (NO_RULE, NO_RULE) for part in parts]
+        self.by_kind = _unless_equal(*map(_strictest, zip(*kinds, strict=True)))
+
+
+def _ignoring(positions: Iterable[_Position]) -> tuple[Rule, Rule]:
+    """The rules for a file and for a folder. In each ignore file the last match decides."""
+    lines = sorted(line for position in positions for line in position.lines)
+    for_file = {file: line.rule for file, _, line in lines if not line.folders_only}
+    for_folder = {file: line.rule for file, _, line in lines}
+    return _strictest((NO_RULE, *for_file.values())), _strictest((NO_RULE, *for_folder.values()))
+
+
+def _unless_equal(*rules: Rule) -> tuple[Rule, Rule] | None:
+    return None if rules[0].level is rules[1].level else (rules[0], rules[1])
 
 
 def parts_of(state: State) -> tuple[State, ...]:
@@ -109,48 +138,59 @@ def _names_next_step(position: _Position) -> bool:
 
 class Matcher:
     def __init__(
-        self, rules: Iterable[PatternRule], roots: Iterable[str], further_roots: Iterable[str] = ()
+        self,
+        rules: Iterable[PatternRule],
+        roots: Iterable[str],
+        further_roots: Iterable[str] = (),
+        ignore_files: Iterable[IgnoreFile] = (),
     ) -> None:
         """Patterns start at the further roots too, but exceptions do not, so none lifts a rule."""
         self._index = SegmentIndex()
         self._states: dict[tuple[object, ...], State] = {}
         self._with_exceptions: set[Rule] = set()
         self._order: dict[Rule, int] = {}
-        self._anywhere = _Position(loops=True)
+        self._top, self._anywhere = _Position(), _Position(loops=True)
         covering, exempting = _Position(), _Position()
         for rule, patterns, exceptions in rules:
             self._order[rule] = len(self._order)
             for pattern in patterns:
                 self._add(pattern, covering, restricts=rule.level > NORMAL).covers.append(rule)
             for pattern in exceptions:
-                self._add(pattern, exempting, restricts=False).exempts.append(rule)
-                self._with_exceptions.add(rule)
-        top = _Position()
-        starts = {root: [covering] for root in further_roots}
-        starts |= {root: [covering, exempting] for root in roots}
-        for root, also in starts.items():
-            position = top
-            for name in filter(None, root.split("/")):
-                segment = self._index.add(name, literal=True)
-                position = position.next.setdefault(segment, _Position())
-            position.also = also
-            position.restores = list(self._with_exceptions) if exempting in also else []
-        start = _closure([top, self._anywhere])
+                self._add_exception(pattern, exempting, rule)
+        for which, (folder, lines) in enumerate(ignore_files):
+            for number, line in enumerate(lines):
+                segments = (each and self._index.adopt(each) for each in line.segments)
+                end = _extend(self._at(folder), segments, restricts=line.rule.level > NORMAL)
+                end.lines.append((which, number, line))
+        for root in further_roots:
+            self._at(root).also = [covering]
+        for root in roots:
+            self._at(root).also = [covering, exempting]
+            self._at(root).restores = list(self._with_exceptions)
+        start = _closure([self._top, self._anywhere])
         self.start = self._state(start, NO_RULE, (), frozenset(), NORMAL, None)
 
+    def _at(self, folder: str) -> _Position:
+        names = (self._index.add(name, literal=True) for name in folder.split("/") if name)
+        return _extend(self._top, names, restricts=False)
+
     def _add(self, pattern: Pattern, at_root: _Position, restricts: bool) -> _Position:
-        position = at_root if pattern.anchored else self._anywhere
-        for text in pattern.segments:
-            position.restricts |= restricts
-            if text == ANY_DEPTH:
-                position.any_depth = position.any_depth or _Position(loops=True)
-                position = position.any_depth
-            else:
-                segment = self._index.add(text, any_case=pattern.any_case)
-                if segment not in position.next:
-                    position.next[segment] = _Position()
-                position = position.next[segment]
-        return position
+        start, texts = at_root if pattern.anchored else self._anywhere, pattern.segments
+        if pattern.folder is not None:
+            start = self._at(pattern.folder)
+            texts = texts if pattern.anchored else (ANY_DEPTH, *texts)
+        segments = (
+            None if text == ANY_DEPTH else self._index.add(text, any_case=pattern.any_case)
+            for text in texts
+        )
+        return _extend(start, segments, restricts)
+
+    def _add_exception(self, pattern: Pattern, at_root: _Position, rule: Rule) -> None:
+        self._with_exceptions.add(rule)
+        end = self._add(pattern, at_root, restricts=False)
+        end.exempts.append(rule)
+        if pattern.folder is not None:  # it was written for its folder, wherever the root lies
+            _extend(end, [None], restricts=False).exempts.append(rule)
 
     def step(self, state: State, name: str, folds: bool = False) -> State:
         """The state of `name` in a folder whose state is given, and which may fold case."""
@@ -219,6 +259,10 @@ class Matcher:
         covering = {*state.revocable}.union(*(position.covers for position in reached)) - exempt
         exempt = exempt.difference(*(position.restores for position in reached))
         floor, revocable, suspect = state.floor, [], state.suspect
+        if state.by_kind:  # what has a name in it is a folder
+            floor = _strictest((floor, state.by_kind[1]))
+        entered = max(state.level, floor.level)
+        floor = _strictest((floor, min(_ignoring(reached), key=lambda rule: rule.level)))
         for rule in sorted(covering, key=self._order.__getitem__):
             if rule.source == SECRET_SOURCE:
                 suspect = suspect or rule
@@ -227,7 +271,7 @@ class Matcher:
                 revocable.append(rule)
             else:
                 floor = _strictest((floor, rule))
-        barrier = state.barrier or (state.level if state.level >= PROTECTED else NORMAL)
+        barrier = state.barrier or (entered if entered >= PROTECTED else NORMAL)
         return self._state(_closure(reached), floor, tuple(revocable), exempt, barrier, suspect)
 
     def _state(
@@ -245,6 +289,20 @@ class Matcher:
         if len(self._states) < _MAX_STATES:
             self._states[identity] = state
         return state
+
+
+def _extend(position: _Position, segments: Iterable[Segment | None], restricts: bool) -> _Position:
+    """Adds a way to the tree, and returns its end. None stands for any number of folders."""
+    for segment in segments:
+        position.restricts |= restricts
+        if segment is None:
+            position.any_depth = position.any_depth or _Position(loops=True)
+            position = position.any_depth
+        else:
+            if segment not in position.next:
+                position.next[segment] = _Position()
+            position = position.next[segment]
+    return position
 
 
 def _strictest(rules: Iterable[Rule]) -> Rule:

@@ -20,6 +20,7 @@ class Segment:
         self.text = text
         self.is_glob = is_glob
         self.any_case = any_case
+        self.identity: tuple[object, ...] = (text, is_glob, any_case)
 
     def matches(self, name: str, folds: bool) -> bool:
         """For a name under which the index has filed this segment."""
@@ -52,7 +53,7 @@ _literal_runs = re.compile(r"[*?]|[^\x00-\x7f]").split
 
 class SegmentIndex:
     def __init__(self) -> None:
-        self._segments: dict[tuple[str, bool, bool], Segment] = {}
+        self._segments: dict[tuple[object, ...], Segment] = {}
         self._whole: dict[str, tuple[Segment, ...]] = {}
         self._heads: _Trie = {}
         self._tails: _Trie = {}
@@ -61,12 +62,14 @@ class SegmentIndex:
         self._always: tuple[Segment, ...] = ()
 
     def add(self, text: str, *, literal: bool = False, any_case: bool = False) -> Segment:
-        identity = (text, not literal and ("*" in text or "?" in text), any_case)
-        segment = self._segments.get(identity)
-        if segment is None:
-            segment = self._segments[identity] = Segment(*identity)
+        return self.adopt(Segment(text, not literal and ("*" in text or "?" in text), any_case))
+
+    def adopt(self, segment: Segment) -> Segment:
+        """Returns the one segment of its kind that the index reports."""
+        known = self._segments.setdefault(segment.identity, segment)
+        if known is segment:
             self._file(segment)
-        return segment
+        return known
 
     def _file(self, segment: Segment) -> None:
         key = fold(segment.text)
