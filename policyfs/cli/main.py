@@ -21,7 +21,7 @@ COMMANDS = {
     "review": "see and undo runs in a browser",
     "mount": "mirror folders at a mountpoint, under the policy",
     "unmount": "take a mount away",
-    "status": "list the mounts",
+    "status": "list the mounts and the private homes",
     "mcp": "serve folders to an MCP client, under the policy",
     "init": "write a policyfs.json for a project",
     "trust": "let a project's policyfs.json loosen the defaults",

@@ -50,7 +50,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--git",
         choices=("hidden", "safe", "visible"),
-        help="what to show of .git (default: hidden with a level file or a Rego chain, else safe)",
+        help="what to show of .git (default: safe, but hidden with -c or Rego outside `run`)",
     )
     add("--insecure-open", action="store_true", help="use the whole disk as the root")
     add("--audit-log", metavar="FILE", help="default: $XDG_STATE_HOME/policyfs/audit.jsonl")

@@ -93,7 +93,7 @@ def _required_filters(keys: Collection[str]) -> Iterator[tuple[str, str]]:
                 yield direction, "cat"  # a required filter must have both
 
 
-def _callers_settings(folder: str) -> Iterator[_Setting]:
+def _listing(folder: str) -> bytes:
     """`git config` starts no other program."""
     try:
         listed = subprocess.run(
@@ -105,10 +105,20 @@ def _callers_settings(folder: str) -> Iterator[_Setting]:
             check=False,
         )
     except OSError:
-        return
+        return b""
     except subprocess.TimeoutExpired:
         raise SandboxError(f"`git config --list` does not finish in {folder}") from None
-    fields = os.fsdecode(listed.stdout).split("\0")
+    if not listed.returncode:
+        return listed.stdout
+    if folder != "/":
+        return _listing("/")  # the fault may be the repository's, which a command can mend
+    # Without the caller's filters, git in the sandbox would commit raw content.
+    complaint = os.fsdecode(listed.stderr).strip().partition("\n")[0]
+    raise SandboxError(f"git cannot read your settings: {complaint}")
+
+
+def _callers_settings(folder: str) -> Iterator[_Setting]:
+    fields = os.fsdecode(_listing(folder)).split("\0")
     for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = setting.partition("\n")
         file = os.path.join(folder, origin.removeprefix("file:"))

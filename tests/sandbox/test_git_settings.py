@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.sandbox.helpers import TOKEN, output
+from tests.sandbox.helpers import TOKEN, output, refusal
 from tests.support import sh, write_levels, write_tree
 
 
@@ -50,6 +50,13 @@ def test_a_filter_that_cannot_work_fails_the_command(home, project, sandboxed, s
     assert done.returncode == 128
     assert TOKEN not in done.stdout + done.stderr
     assert sh("git ls-files; git add notes; git show :notes", project) == "nepo\n"
+
+
+def test_settings_that_git_cannot_read_are_not_skipped(home, project, sandboxed):
+    sh("git init -q; echo '[' >>.git/config", project)
+    assert output(sandboxed("git -C / config user.name", "--git", "hidden")) == "Test Name\n"
+    sh("echo '[' >>.gitconfig", home)
+    assert f"line 4 in file {home}/.gitconfig" in refusal(sandboxed("echo ran"))
 
 
 def test_a_filter_with_one_direction_works(home, project, sandboxed):
