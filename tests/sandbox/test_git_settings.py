@@ -56,7 +56,7 @@ def test_settings_that_git_cannot_read_are_not_skipped(home, project, sandboxed)
     sh("git init -q; echo '[' >>.git/config", project)
     assert output(sandboxed("git -C / config user.name", "--git", "hidden")) == "Test Name\n"
     sh("echo '[' >>.gitconfig", home)
-    assert f"line 4 in file {home}/.gitconfig" in refusal(sandboxed("echo ran"))
+    assert f"line 4 in file {home}/.gitconfig" in refusal(sandboxed("echo ran", "--git", "hidden"))
 
 
 def test_a_filter_with_one_direction_works(home, project, sandboxed):
