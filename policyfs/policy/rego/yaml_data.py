@@ -13,7 +13,7 @@ _UNCERTAIN = re.compile(
     r"(?i)y|n|yes|no|on|off|true|false|null|[-+]?\.(inf|nan)"
     r"|[-+]?(0[box][0-9a-f_]+|(?=\.?[0-9])[0-9_:]*\.?[0-9_]*(e[-+]?[0-9_]+)?)"
 )
-_PLAIN = "tag:policyfs:plain"
+_PLAIN, _MERGE = "tag:policyfs:plain", "tag:yaml.org,2002:merge"
 
 
 class _Loader(yaml.SafeLoader):
@@ -21,6 +21,15 @@ class _Loader(yaml.SafeLoader):
         if kind is yaml.ScalarNode and implicit[0] and value != "<<":
             return _PLAIN
         return super().resolve(kind, value, implicit)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        for number, (key, _) in enumerate(node.value):
+            line = key.start_mark.line + 1
+            if key.tag == _PLAIN and _plain(self, key) is None:
+                raise PolicyError(f"line {line}: a key cannot be null; put it in quotes")
+            if key.tag == _MERGE and number:  # OPA would let it replace the keys before it
+                raise PolicyError(f"line {line}: put << before the other keys")
+        super().flatten_mapping(node)
 
 
 def _plain(_loader: _Loader, node: yaml.Node) -> Any:
@@ -42,7 +51,6 @@ _Loader.add_constructor(_PLAIN, _plain)
 
 def parse_yaml(text: str) -> Any:
     try:
-        value = yaml.load(text, _Loader)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError) as error:
         raise PolicyError(f"is not valid YAML: {' '.join(str(error).split())}") from None
-    return {} if value is None else value
