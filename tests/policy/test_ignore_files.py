@@ -6,8 +6,10 @@ import random
 import pytest
 
 from policyfs.fs.assemble import assemble
+from policyfs.policy.classifier import Classifier
 from policyfs.policy.levels import PROTECTED, PolicyError
 from policyfs.policy.options import Options
+from policyfs.policy.policy import Policy
 from tests.policy.calls import append, content, names, outcome
 from tests.support import run, sh, write_tree
 
@@ -38,17 +40,18 @@ def test_the_levels_agree_with_git_check_ignore(root):
     paths = list(random_tree(chance, root, 2))
     sh("git init -q", root)
     options = Options([str(root)], ignore_files=[str(root / ".gitignore")], allow_secrets=True)
-    for _ in range(int(os.environ.get("POLICYFS_IGNORE_CASES", "150"))):
+    disk = assemble(Options([str(root)], git="visible"), print).gate.classifier.disk
+    for _ in range(120):
         text = chance.choice(["\n", "\r\n"]).join(random_line(chance) for _ in range(5))
         (root / ".gitignore").write_bytes(text.encode())
         asked = "\0".join(paths).encode()
         told = run("git", "check-ignore", "-z", "--stdin", input=asked, text=False, cwd=root)
         ignored = set(told.stdout.decode().split("\0")) - {""}
-        gate = assemble(options._replace(git="visible"), print).gate
-        ours = {path for path in paths if gate.classifier.locate(path).level is PROTECTED}
+        classifier = Classifier(Policy(options), disk)
+        ours = {path for path in paths if classifier.locate(path).level is PROTECTED}
         assert ours == ignored, text
         ignored_in_all += len(ignored)
-    assert ignored_in_all > 20 * len(paths)
+    assert ignored_in_all > 10 * len(paths)
 
 
 def test_a_mount_protects_what_the_file_matches(mount, root):

@@ -54,7 +54,7 @@ def _find_slip(text: str) -> str | None:
     if re.search(r"\\ |^\\[#!]", text):
         meant = re.sub(r"\\(?= )|^\\", "", text)
         return f"has an escape, but \\ separates folders; {_write(meant)}"
-    if found := re.search(r"(^|\s+)#(\s|$)|\s+#[^/]*$", text):
+    if found := re.search(r"(^|\s+)#\s|\s+#[^/]*$", text):
         meant = _write(text[: found.start()]) if found.start() else "remove the rule"
         return f"has a comment, which would be part of the name; {meant}, or ? for the #"
     return None
