@@ -1,7 +1,6 @@
 """Starts a private mount, and asks any mount questions. It holds no policy."""
 
 import contextlib
-import ctypes
 import errno
 import json
 import os
@@ -11,12 +10,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from policyfs.linux import mounts
+from policyfs.linux import mounts, syscalls
 
 _PREFIX = b"system.policyfs."
 _MAX_NAME_BYTES = 255
 _MAX_ANSWER_BYTES = 1 << 16
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class MountError(Exception):
@@ -124,12 +122,7 @@ class Mount:
         return answer
 
     def _get(self, name: bytes) -> bytes:
-        # os.getxattr would ask twice when its first, small buffer does not suffice.
-        answer = ctypes.create_string_buffer(_MAX_ANSWER_BYTES)
-        size = _libc.getxattr(self.top.encode(), name, answer, ctypes.c_size_t(len(answer)))
-        if size < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return ctypes.string_at(answer, size)
+        return syscalls.get_xattr(self.top, name, _MAX_ANSWER_BYTES)
 
 
 class Launch:

@@ -76,7 +76,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _daemon_options(arguments: argparse.Namespace) -> Options:
-    options = policy_options(arguments, arguments.roots)._replace(symlinks="as_written")
+    options = policy_options(arguments, arguments.roots)._replace(
+        symlinks="as_written", set_id=False
+    )
     options = options._replace(git=options.git or "safe")
     if not options.roots and not options.insecure_open:
         options = options._replace(roots=(".",))

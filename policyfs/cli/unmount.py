@@ -1,4 +1,6 @@
 import argparse
+import contextlib
+import os
 
 from policyfs.cli.terminal import tell
 from policyfs.linux import mounts
@@ -21,7 +23,11 @@ def run(arguments: argparse.Namespace) -> int:
     if mounts.find_mount(mountpoint) is None:
         raise PolicyError(f"{mountpoint} is not a policyfs mountpoint")
     try:
-        mounts.unmount(mountpoint, arguments.lazy or mounts.is_dead(mountpoint))
+        lazy = arguments.lazy or mounts.is_dead(mountpoint)
+        if not lazy:
+            with contextlib.suppress(OSError):  # the daemon's own calls must not keep it busy
+                os.getxattr(mountpoint, "system.policyfs.rest")
+        mounts.unmount(mountpoint, lazy)
     except OSError as error:
         advice = "; close what uses it, or add --lazy" if "busy" in str(error) else ""
         tell(f"cannot unmount {mountpoint}: {error}{advice}")

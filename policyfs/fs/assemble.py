@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
+from policyfs.fs.disk.probe import Probe
 from policyfs.fs.disk.search import Search
-from policyfs.fs.disk.store import Store
 from policyfs.git.repositories import Repositories
 from policyfs.linux.mounts import list_mounts
 from policyfs.policy.classifier import Classifier
@@ -20,7 +20,7 @@ from policyfs.policy.policy import Policy
 
 class Guarded(NamedTuple):
     gate: Gate
-    store: Store
+    probe: Probe
     off_limits: frozenset[str]  # hidden folders that even the owner's walks must not enter
 
 
@@ -30,8 +30,8 @@ def assemble(
     """`tell` receives one-line notices for the owner."""
     policy = Policy(options, mountpoint)
     roots = policy.roots
-    store = Store(roots)
-    classifier = Classifier(policy, store)
+    probe = Probe(roots)
+    classifier = Classifier(policy, probe)
 
     # Two daemons that each serve the other's mountpoint would wait for one another.
     mounts = [each.mountpoint for each in list_mounts()]
@@ -57,7 +57,7 @@ def assemble(
     if policy.git != "visible":
         classifier.repositories = repositories = Repositories(policy, classifier, tell)
         repositories.judge_roots()
-    search = Search(classifier, store, off_limits, ahead=not options.insecure_open)
+    search = Search(classifier, probe, off_limits, ahead=not options.insecure_open)
     if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
         owners = options._replace(roots=options.anchors, anchors=())
         theirs = assemble(owners, lambda _: None, mountpoint).gate.classifier.search
@@ -69,4 +69,4 @@ def assemble(
     for line in notices(policy, classifier):
         tell(line)
     gate = Gate(policy, classifier, search.strictest_name)
-    return Guarded(gate, store, frozenset(off_limits))
+    return Guarded(gate, probe, frozenset(off_limits))

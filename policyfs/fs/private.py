@@ -33,6 +33,7 @@ def serve_private(label: str, tell: Callable[[str], None]) -> None:
         return _report({"error": str(error)})
     try:
         daemon.mount()
+        daemon.outlive_mountpoint(has_watchers=label == "run")
         start = {"mountpoint": mountpoint, **_start_report(daemon)}
         daemon.on_live = lambda: _report(start)
         daemon.serve(until=functools.partial(trio.lowlevel.wait_readable, 0))

@@ -1,8 +1,10 @@
-"""The policyfs mounts that this process can see, and how to take one away."""
+"""The policyfs mounts that this process can see, and how to make and end one."""
 
 import errno
 import os
+import socket
 import subprocess
+from collections.abc import Iterable
 
 from policyfs.linux.mount_table import POLICYFS, MountEntry, MountTable
 
@@ -34,12 +36,32 @@ def is_dead(mountpoint: str) -> bool:
     return False
 
 
+def mount(mountpoint: str, options: Iterable[str]) -> int:
+    """Returns the mount's descriptor of /dev/fuse. Raises OSError with fusermount3's own words."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        _fusermount(["-o", ",".join(options)], mountpoint, theirs.fileno())
+        fd = socket.recv_fds(ours, 1, 1)[1][0]
+    os.set_inheritable(fd, False)
+    return fd
+
+
 def unmount(mountpoint: str, lazy: bool) -> None:
     """Raises OSError with fusermount3's own words."""
-    command = ["fusermount3", "-uz" if lazy else "-u", "--", mountpoint]
+    _fusermount(["-uz" if lazy else "-u"], mountpoint)
+
+
+def _fusermount(options: list[str], mountpoint: str, *channel: int) -> None:
     done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", env=_SYSTEM, check=False
+        ["fusermount3", *options, "--", mountpoint],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=_SYSTEM | {"_FUSE_COMMFD": str(channel[0])} if channel else _SYSTEM,
+        pass_fds=channel,
+        check=False,
     )
     if done.returncode:
-        complaint = done.stderr.strip().removeprefix("fusermount3: ")
+        complaint = " ".join(done.stderr.split()).removeprefix("fusermount3: ")
         raise OSError(complaint.removeprefix(f"failed to unmount {mountpoint}: "))

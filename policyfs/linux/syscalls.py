@@ -10,17 +10,23 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _syscall = _libc.syscall
 
 _SYS_OPENAT2 = 437  # the same on every architecture
-_RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
+_RESOLVE_NO_XDEV, _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x01, 0x04, 0x08
+_BENEATH = _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH
 _OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
 _pack_open_how = _OPEN_HOW.pack
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_DEVICE_AT = 0x1000, 0x4000, 136
-_CAPABILITY_VERSION_3, _CAP_SYS_RESOURCE = 0x20080522, 24
+_CAPABILITY_VERSION_3, _AT_FDCWD = 0x20080522, -100
+_TIMES = struct.Struct("qqqq")
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
 _PR_SET_PDEATHSIG, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 1, 47, 2
 _CLONE_NEWNET = 0x40000000
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+CAP_FSETID, CAP_SYS_RESOURCE = 4, 24
+
+Time = tuple[int, int]  # seconds and nanoseconds
+NOW, UNCHANGED = (0, (1 << 30) - 1), (0, (1 << 30) - 2)
 
 
 def _fail() -> NoReturn:
@@ -31,10 +37,17 @@ def _fail() -> NoReturn:
 
 
 def open_beneath(
-    folder_fd: int, path: bytes, flags: int, mode: int = 0, expected: tuple[int, ...] = ()
+    folder_fd: int,
+    path: bytes,
+    flags: int,
+    mode: int = 0,
+    expected: tuple[int, ...] = (),
+    same_mount: bool = False,
 ) -> int:
     """openat2, refusing any symlink and any way out of the folder. -1 for an expected error."""
-    how = _pack_open_how(flags | os.O_CLOEXEC, mode, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+    how = _pack_open_how(
+        flags | os.O_CLOEXEC, mode, _BENEATH | _RESOLVE_NO_XDEV if same_mount else _BENEATH
+    )
     fd: int = _syscall(_SYS_OPENAT2, folder_fd, path, how, _OPEN_HOW_SIZE)
     if fd < 0 and ctypes.get_errno() not in expected:
         _fail()
@@ -43,6 +56,26 @@ def open_beneath(
 
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     if _libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags):
+        _fail()
+
+
+def set_times(path: str, accessed: Time, modified: Time) -> None:
+    """Unlike os.utime, it can set one time alone, and to the kernel's own "now"."""
+    if _libc.utimensat(_AT_FDCWD, os.fsencode(path), _TIMES.pack(*accessed, *modified), 0):
+        _fail()
+
+
+def get_xattr(path: str, name: bytes, most: int) -> bytes:
+    """os.getxattr would ask twice when its first, small buffer does not suffice."""
+    answer = ctypes.create_string_buffer(most)
+    size = _libc.getxattr(os.fsencode(path), name, answer, ctypes.c_size_t(most))
+    if size < 0:
+        _fail()
+    return ctypes.string_at(answer, size)
+
+
+def allocate(fd: int, mode: int, offset: int, length: int) -> None:
+    if _libc.fallocate(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)):
         _fail()
 
 
@@ -110,11 +143,11 @@ def keep_capabilities_as_other_users() -> None:
     _libc.prctl(_PR_SET_SECUREBITS, ctypes.c_ulong(_SECBIT_NO_SETUID_FIXUP), 0, 0, 0)
 
 
-def obey_quotas() -> None:
-    """Drops CAP_SYS_RESOURCE. That also keeps libfuse from splicing, which slows small requests."""
+def drop_capability(number: int) -> None:
+    """For this thread, and those that it starts."""
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     if _libc.capget(header, sets) == 0:
-        sets[0] &= ~(1 << _CAP_SYS_RESOURCE)
+        sets[0] &= ~(1 << number)
         _libc.capset(header, sets)
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from policyfs.fs.disk import inotify
-from policyfs.fs.disk.store import Descriptor
 from policyfs.linux import syscalls
+from policyfs.linux.descriptor import Descriptor
 from policyfs.owner import fixes
 
 _POLICYFS = (sys.executable, "-P", "-m", "policyfs")

@@ -27,7 +27,7 @@ def refusals(gate: Gate, place: Place, is_folder: bool, link_text: str | None) -
         else:
             gate.open(place, os.O_RDONLY)
 
-    uses: dict[str, Callable[[Place], None]]
+    uses: dict[str, Callable[[Place], object]]
     uses, refused = {"read": read, "write": gate.change, "delete": gate.remove}, []
     for use, attempt in uses.items():
         try:

@@ -117,7 +117,7 @@ def _why_secret(guarded: Guarded, entry: Entry) -> str | None:
         return "named like a secret"
     if entry.kind == S_IFREG and _WORTH_READING.fullmatch(name):
         with contextlib.suppress(OSError):
-            if _SECRET_TEXT.search(guarded.store.read_start(entry.place.path, _BYTES_READ)):
+            if _SECRET_TEXT.search(guarded.probe.read_start(entry.place.path, _BYTES_READ)):
                 return "holds a key or token"
     return None
 

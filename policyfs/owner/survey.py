@@ -62,7 +62,7 @@ def survey(guarded: Guarded, progress: Callable[[str], None] = lambda _: None) -
 
 class _Walk:
     def __init__(self, guarded: Guarded, progress: Callable[[str], None]) -> None:
-        self._gate, self._store, self._off_limits = guarded
+        self._gate, self._probe, self._off_limits = guarded
         self._classifier = self._gate.classifier
         self._chain = self._gate.policy.chain
         self._progress = progress
@@ -114,7 +114,7 @@ class _Walk:
             folder.files = self._count_closed(folder.place)
             return []
         folder.children = []
-        for name, found in self._listed(self._store.entries, folder.place):
+        for name, found in self._listed(self._probe.entries, folder.place):
             named = self._classifier.child(folder.place, name)
             place = self._gate.effective(named, found)
             entry = self._add(place, S_IFMT(found.st_mode), found.st_nlink, folder)
@@ -125,7 +125,7 @@ class _Walk:
     def _add(self, place: Place, kind: int, links: int, parent: Entry | None) -> Entry:
         entry, found = Entry(place, kind, parent), self._found
         if kind == S_IFLNK:
-            entry.link_text = self._store.link_text(place.path)
+            entry.link_text = self._probe.link_text(place.path)
         if (self._chain or kind == S_IFLNK) and place.level < PROTECTED:
             if kind == S_IFREG and self._chain and self._chain.stable and links == 1:
                 self._plain_files.append(entry)
@@ -146,7 +146,7 @@ class _Walk:
         files, pending = 0, [top]
         while pending:
             folder = pending.pop()
-            for name, is_folder in self._listed(self._store.kinds, folder):
+            for name, is_folder in self._listed(self._probe.kinds, folder):
                 place = self._classifier.child(folder, name)
                 self._count(place, is_folder)
                 if is_folder:

@@ -177,10 +177,6 @@ class Checks:
         if found and S_ISLNK(found.st_mode) and (text := self._disk.link_text(source.path)):
             self._check_link_target(operation, target, text)
 
-    def has_rules_below(self, place: Place, compared_to: Place) -> bool:
-        marked = self.classifier.has_marks_below(place)
-        return marked or place.state.restricts_more_below(compared_to.state)
-
     def _has_use(self, place: Place) -> bool:
         """Whether the chain allows anything at all on the path."""
         assert self._chain

@@ -1,25 +1,42 @@
 """The one place where a request becomes a decision.
 
-Each public method is one kind of request. It returns if the request may go ahead and raises
-`Denied` otherwise. All of them end in `_check_level` and then `_check_chain` (checks.py).
+Each public method is one kind of request. It raises `Denied`, or returns, with a permit if the
+store is to do something. All of them end in `_check_level` and then `_check_chain` (checks.py).
 """
 
 import errno
 import os
-from collections.abc import Callable, Iterator
-from stat import S_ISDIR, S_ISLNK
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from stat import S_ISDIR, S_ISGID, S_ISLNK, S_ISUID
 
 from policyfs.policy import links
 from policyfs.policy.checks import READ, STAT, Checks
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, StatDetail, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
-from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY
+from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, Level, Rule
+from policyfs.policy.permits import (
+    ChangePermit,
+    CreatePermit,
+    FolderPermit,
+    InspectPermit,
+    LinkPermit,
+    ListPermit,
+    MovePermit,
+    OpenPermit,
+    RemovePermit,
+    RestorePermit,
+    SymlinkPermit,
+    UsePermit,
+)
 from policyfs.policy.policy import Policy
+from policyfs.policy.rules.builtin import DOT_ENV, GIT_FOLDER
+from policyfs.policy.seal import SEAL
 from policyfs.policy.waiting import for_each, wait_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FULL = StatDetail.FULL
+_LEAST_DETAIL_LAST = list(StatDetail).index
 
 
 class Gate(Checks):
@@ -57,10 +74,42 @@ class Gate(Checks):
 
     def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
         """The place judged anew, if the host may have put a secret in its git folder."""
+        if found:
+            place = self.classifier.current(place, S_ISLNK(found.st_mode))
         repositories = self.classifier.repositories
         if found and repositories and repositories.may_have_changed(place.path, flags, found):
             return self.classifier.locate(place.path)
         return place
+
+    def list_of_roots(self) -> Place:
+        """The made-up folder above several roots."""
+        matcher = self.classifier.matcher
+        state = matcher.raised(matcher.start, Rule(READ_ONLY, "policyfs", "the list of roots"))
+        return Place(None, self.classifier.roots.mountpoint or "", state)
+
+    def looks_in_vain(self, place: Place) -> bool:
+        """Tools look for .git in every folder. Where there is none, that is no attempt."""
+        is_git = place.rule is GIT_FOLDER and not place.state.barrier
+        return is_git and self._disk.stat(place.path) is None
+
+    def lists(self, place: Place) -> bool:
+        """Whether a listing goes on to look at a name. It is still subject to `stat`."""
+        return place.level is not HIDDEN
+
+    def may_appear(self, place: Place) -> bool:
+        """For a name that is not listed: it may be on its way to being a virtualenv."""
+        if place.rule is not DOT_ENV:
+            return False
+        found = self._disk.stat(place.path)
+        return found is not None and S_ISDIR(found.st_mode)
+
+    def closes(self, place: Place) -> bool:
+        """Whether all that lies at and below a place is out of sight, but perhaps for its name."""
+        return place.level >= PROTECTED
+
+    def shows_alike(self, old: Place, new: Place) -> bool:
+        """Whether an entry that the kernel knows may stay when its place has changed."""
+        return new.level == old.level or (new.level is NORMAL and old.level < PROTECTED)
 
     def stat(self, place: Place, found: os.stat_result | None) -> StatDetail:
         """lookup and getattr, for a effective place."""
@@ -77,6 +126,34 @@ class Gate(Checks):
             return StatDetail.NO_TIMES
         raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
 
+    def stat_all(self, places: Sequence[Place], found: os.stat_result, is_open: bool) -> StatDetail:
+        """getattr, for the effective places of all of a file's names."""
+        try:
+            return max([self.stat(place, found) for place in places], key=_LEAST_DETAIL_LAST)
+        except Denied as denied:
+            if is_open and denied.decision.cause == "chain":
+                return StatDetail.NO_TIMES  # the kernel needs the size to serve an open handle
+            raise
+
+    def level(self, places: Iterable[Place]) -> Level | None:
+        """The strictest among a file's names. None if that is not to be told."""
+        level = max(self.existing(place)[0].level for place in places)
+        return None if level is HIDDEN else level
+
+    def announce(self, folder: Place, name: str, was_shown: bool) -> StatDetail | None:
+        """How much a watcher may hear of what the host did to a name. It may have gone since."""
+        try:
+            self.list(folder)
+            place = self.classifier.child(folder, name)
+            found = None if place.level is HIDDEN else self._disk.stat(place.path)
+            if found is not None:
+                return self.stat(self.current_effective(place, found), found)
+            if not was_shown:
+                self.stat(self.classifier.by_name_alone(folder, name), None)
+            return StatDetail.TYPE_ONLY
+        except Denied:
+            return None
+
     def stat_absent(self, place: Place) -> None:
         """A lookup that finds nothing. That is no secret in a folder that may be listed."""
         folder = place.parent
@@ -88,12 +165,40 @@ class Gate(Checks):
         """For a file that the caller is about to make, which shows that it has a use."""
         return StatDetail.NO_TIMES if self._refusal("stat", place) else _FULL
 
-    def inspect(self, place: Place) -> None:
+    def inspect(self, place: Place) -> InspectPermit:
         """getxattr and listxattr."""
         self._require("stat", place, READ_ONLY)
+        return InspectPermit(SEAL, place)
 
-    def list(self, folder: Place) -> None:
+    def inspect_permissions(self, place: Place) -> InspectPermit:
+        """ACLs and labels, which `ls` reads of every file. They say no more than the mode does."""
+        if place.level >= PROTECTED:
+            raise OSError(errno.ENODATA, os.strerror(errno.ENODATA))
+        return InspectPermit(SEAL, place)
+
+    def access(self, place: Place, mode: int, is_folder: bool) -> InspectPermit:
+        """access(2). In a folder, the chain judges each name when it is made or removed."""
+        if place.level is HIDDEN or (mode and place.level is PROTECTED):
+            self.inspect(place)
+        if mode & os.R_OK:
+            self.list(place) if is_folder else self.open(place, os.O_RDONLY)
+        if mode & os.W_OK:
+            self._check_level("writeFile", place, NORMAL)
+            if not is_folder and self._refusal("appendFile", place):
+                self._check_chain("writeFile", place)
+        return InspectPermit(SEAL, place)
+
+    def search_as(self, folder: Place, uid: int, groups: Iterable[int]) -> None:
+        """Another user must not learn through us where the links in a private folder lead."""
+        inside = self.classifier.roots.contain(folder.path)
+        if inside and (found := self.existing(folder)[1]):
+            bit = 0o100 if found.st_uid == uid else 0o010 if found.st_gid in groups else 0o001
+            if not found.st_mode & bit:
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    def list(self, folder: Place) -> ListPermit:
         self._require("readdir", folder, READ_ONLY)
+        return ListPermit(SEAL, folder)
 
     def read_link(self, link: Place, text: str) -> links.Route:
         route = links.follow(self.classifier, link.parent, text)
@@ -105,7 +210,7 @@ class Gate(Checks):
 
     # Opening
 
-    def open(self, place: Place, flags: int) -> None:
+    def open(self, place: Place, flags: int) -> OpenPermit:
         if flags & (_WRITING | os.O_TRUNC):
             self._open_to_write(place, flags, creating=False)
         elif (
@@ -114,17 +219,31 @@ class Gate(Checks):
             or self.allowed is not None
         ):
             self._read(place)
+        return OpenPermit(SEAL, place, flags)
 
-    def opened(self, place: Place, flags: int, found: os.stat_result) -> None:
+    def opened(self, place: Place, flags: int, found: os.stat_result) -> UsePermit:
         """Asked again with the file in hand, before a byte of it is read or changed."""
         if found.st_nlink > 1 and (stricter := self.effective(place, found)) is not place:
             self.open(stricter, flags)
         if (current := self._current(place, flags, found)) is not place:
             self.open(current, flags)
+        return UsePermit(SEAL, place, flags)
 
-    def create(self, place: Place, flags: int = os.O_WRONLY) -> None:
+    def create(self, place: Place, flags: int = os.O_WRONLY) -> CreatePermit:
         """A new file, FIFO or socket."""
         self._open_to_write(place, flags, creating=True)
+        return CreatePermit(SEAL, place, flags)
+
+    def create_unnamed(self, folder: Place, flags: int) -> CreatePermit:
+        """O_TMPFILE. Refused, a program makes a named file instead, which is judged by its name."""
+        try:
+            return self.create(self.classifier.by_name_alone(folder, "#tmpfile"), flags)
+        except Denied:
+            raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP)) from None
+
+    def file_mode(self, mode: int) -> int:
+        """The permissions that a file, not a folder, gets when it is given this mode."""
+        return mode & 0o7777 & ~(0 if self.policy.options.set_id else S_ISUID | S_ISGID)
 
     def _open_to_write(self, place: Place, flags: int, creating: bool) -> None:
         appends = flags & os.O_APPEND and flags & _WRITING
@@ -148,24 +267,26 @@ class Gate(Checks):
 
     # Changing
 
-    def change(self, place: Place) -> None:
-        """setattr, setxattr and removexattr, for a effective place."""
+    def change(self, place: Place) -> ChangePermit:
+        """setattr, removexattr, fallocate and copy_file_range, for an effective place."""
         self._require("writeFile", place, NORMAL)
+        return ChangePermit(SEAL, place)
 
-    def could_write(self, place: Place, is_folder: bool) -> None:
-        """access(W_OK). In a folder, the chain judges each name when it is made or removed."""
-        self._check_level("writeFile", place, NORMAL)
-        if not is_folder and self._refusal("appendFile", place):
-            self._check_chain("writeFile", place)
+    def set_xattr(self, place: Place, name: bytes) -> ChangePermit:
+        if name == b"security.capability" and not self.policy.options.set_id:
+            self._deny("writeFile", place, "name", "it would leave a privileged program")
+        return self.change(place)
 
-    def make_folder(self, place: Place, recursive: bool = False) -> None:
+    def make_folder(self, place: Place, recursive: bool = False) -> FolderPermit:
         self._require("mkdir", place, NORMAL, creating=True, recursive=recursive)
+        return FolderPermit(SEAL, place)
 
-    def make_symlink(self, link: Place, text: str) -> None:
+    def make_symlink(self, link: Place, text: str) -> SymlinkPermit:
         self._check_level("symlink", link, NORMAL, creating=True)
         self._check_chain("symlink", link, self._check_link_target("symlink", link, text))
+        return SymlinkPermit(SEAL, link, text)
 
-    def make_link(self, source: Place, new: Place) -> None:
+    def make_link(self, source: Place, new: Place) -> LinkPermit:
         source, found = self.existing(source)
         self._check_level("copyFile", source, NORMAL, new)
         self._check_level("copyFile", new, NORMAL, creating=True)
@@ -174,8 +295,9 @@ class Gate(Checks):
         for name in (source, new):
             self._check_chain("readFile", name, encoding="buffer")
             self._check_chain("writeFile", name)
+        return LinkPermit(SEAL, source, new)
 
-    def remove(self, place: Place, recursive: bool = False) -> None:
+    def remove(self, place: Place, recursive: bool = False) -> RemovePermit:
         place, found = self.existing(place)
         self._check_level("rm", place, NORMAL)
         self._check_not_fixed("rm", place)
@@ -188,8 +310,9 @@ class Gate(Checks):
 
         if recursive and found and S_ISDIR(found.st_mode):
             for_each(self._descendants(place, place), remove_below)
+        return RemovePermit(SEAL, place)
 
-    def move(self, source: Place, target: Place, exchange: bool = False) -> None:
+    def move(self, source: Place, target: Place, exchange: bool = False) -> MovePermit:
         source, found = self.existing(source)
         self._check_level("rename", source, NORMAL, target)
         target, replaced = self.existing(target) if target.level is NORMAL else (target, None)
@@ -203,6 +326,7 @@ class Gate(Checks):
             self._check_chain("writeFile", target)
         if exchange:
             self._check_chain("writeFile", source)
+        return MovePermit(SEAL, source, target)
 
     def _move_one_way(self, source: Place, found: os.stat_result | None, target: Place) -> None:
         self._check_moved_link("rename", source, found, target)
@@ -227,8 +351,14 @@ class Gate(Checks):
         """Before the trash is searched, so that its answer says nothing about a closed name."""
         self._check_level("writeFile", place, NORMAL, creating=True)
 
-    def restore(self, place: Place, mode: int, link_text: str | None) -> None:
-        """Brings back one trashed entry: a creation like any other."""
+    def restore(
+        self, top: Place, contents: Iterable[tuple[Place, int, str | None]]
+    ) -> RestorePermit:
+        """Each trashed entry, with its mode and link text, is a creation like any other."""
+        for_each(contents, lambda entry: self._restore_one(*entry))
+        return RestorePermit(SEAL, top)
+
+    def _restore_one(self, place: Place, mode: int, link_text: str | None) -> None:
         if link_text is not None:
             self.make_symlink(place, link_text)
         elif S_ISDIR(mode):

@@ -102,15 +102,6 @@ class _Walk:
         return text
 
 
-def as_written_below(classifier: Classifier, link: Place, names: list[str]) -> Place:
-    """The place that these names would have if the link were a folder."""
-    for name in names:
-        if name == "..":
-            break
-        link = classifier.by_name_alone(link, name)
-    return link
-
-
 def _names(text: str) -> list[str]:
     """Last name first, to be used as a stack."""
     return [name for name in reversed(text.split("/")) if name not in ("", ".")]

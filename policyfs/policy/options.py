@@ -22,6 +22,7 @@ class Options(NamedTuple):
     # Links that leave the roots: refused, followed, or left to a sandbox to resolve.
     symlinks: Literal["inside", "outside", "as_written"] = "inside"
     allow_other: bool = False
+    set_id: bool = True  # whether a program may be left with set-id bits or capabilities
     audit: Literal["denied", "changes", "all", "off"] = "denied"
     audit_log: str | None = None
     undo: Sequence[str] | None = None  # keep a journal, as the run of this command

@@ -15,7 +15,7 @@ from policyfs.review.rows import Row, visible_rows
 class AgentView:
     def __init__(self, options: Options) -> None:
         guarded = assemble(options, lambda _: None)
-        self._gate, self._store = guarded.gate, guarded.store
+        self._gate, self._store = guarded.gate, guarded.probe
 
     def rows(self, shown: Mapping[str, int]) -> list[Row]:
         roots = self._gate.classifier.roots.paths

@@ -1,4 +1,4 @@
-"""One inotify instance over folders of the store."""
+"""One inotify instance over real folders."""
 
 import contextlib
 import fcntl
@@ -8,11 +8,10 @@ import struct
 import termios
 from collections.abc import Iterator
 
-from policyfs.fs.disk.store import Store
+from policyfs.fs.disk.probe import Probe
 from policyfs.linux import syscalls
-from policyfs.linux.paths import through
 
-MODIFY, ATTRIB = 0x2, 0x4
+MODIFY, ATTRIB, CLOSE_WRITE = 0x2, 0x4, 0x8
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 NAME_EVENTS = MOVED_FROM | MOVED_TO | CREATE | DELETE
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
@@ -23,9 +22,9 @@ _HEADER = struct.Struct("iIII")
 class Inotify:
     """Without a free instance or watch it watches nothing, and its users fall back on time."""
 
-    def __init__(self, store: Store, mask: int, share_of_watches: float) -> None:
+    def __init__(self, probe: Probe, mask: int, share_of_watches: float) -> None:
         self.fd: int | None = None
-        self._store = store
+        self._probe = probe
         self._mask = mask | _EXCLUDE_UNLINKED
         self._watches: set[int] = set()
         self._poll = select.poll()
@@ -38,9 +37,8 @@ class Inotify:
     def watch(self, folder: str) -> int | None:
         if self.fd is None or len(self._watches) >= self._most:
             return None
-        with contextlib.suppress(OSError), self._store.folder(folder) as fd:
-            if self._store.volumes.is_local(fd, os.fstat(fd).st_dev):
-                watch = syscalls.inotify_add_watch(self.fd, through(fd), self._mask)
+        with contextlib.suppress(OSError):
+            if (watch := self._probe.watch(self.fd, folder, self._mask)) is not None:
                 self._watches.add(watch)
                 return watch
         return None
@@ -55,15 +53,19 @@ class Inotify:
 
     def events(self) -> Iterator[tuple[int, int, bytes]]:
         """The watch, mask and name of all that is queued now."""
+        return ((watch, mask, name) for watch, mask, name, _ in self.paired_events())
+
+    def paired_events(self) -> Iterator[tuple[int, int, bytes, int]]:
+        """With the cookie that the two halves of a rename share."""
         if self.fd is None or not self.has_events():
             return
         queued, at = os.read(self.fd, _queued_bytes(self.fd)), 0
         while at < len(queued):
-            watch, mask, _, length = _HEADER.unpack_from(queued, at)
+            watch, mask, cookie, length = _HEADER.unpack_from(queued, at)
             at += _HEADER.size + length
             if mask & IGNORED:
                 self._watches.discard(watch)
-            yield watch, mask, queued[at - length : at].rstrip(b"\0")
+            yield watch, mask, queued[at - length : at].rstrip(b"\0"), cookie
 
 
 def _queued_bytes(fd: int) -> int:

@@ -18,9 +18,10 @@ from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
 from typing import NamedTuple
 
 from policyfs.fs.disk import inotify
+from policyfs.fs.disk.beneath import READ_FOLDER
 from policyfs.fs.disk.hard_links import GONE, HardLinks
 from policyfs.fs.disk.inotify import Inotify
-from policyfs.fs.disk.store import READ_FOLDER, Store, is_folder
+from policyfs.fs.disk.probe import Probe, is_folder
 from policyfs.linux.paths import below
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.disk import TICK_NS, clock_tick
@@ -44,11 +45,11 @@ class _Step(NamedTuple):
 
 class Search:
     def __init__(
-        self, classifier: Classifier, store: Store, off_limits: Collection[str], ahead: bool
+        self, classifier: Classifier, probe: Probe, off_limits: Collection[str], ahead: bool
     ) -> None:
         """Without `ahead`, symlinks count from when a request meets them."""
         self._classifier = classifier
-        self._store = store
+        self._probe = probe
         self._off_limits = off_limits
         self._ahead = ahead
         self._thorough = False
@@ -56,7 +57,7 @@ class Search:
         self._linked = LinkedRules(classifier)
         self._owners: Search | None = None
         self._lock = threading.Lock()
-        self._inotify = Inotify(store, inotify.CREATE | inotify.MOVED_TO, 0.25)
+        self._inotify = Inotify(probe, inotify.CREATE | inotify.MOVED_TO, 0.25)
         self._watched: dict[int, Place] = {}
         self._unwatched: dict[str, tuple[int, int] | None] = {}  # folders, as they were listed
         self._checked_from = self._checked_until = 0  # when those were last looked at
@@ -164,7 +165,7 @@ class Search:
         self._steps += map(_Step, list(self._failed))
         for path, stamp in list(self._unwatched.items()):
             try:
-                found = self._store.stat(path)
+                found = self._probe.stat(path)
             except OSError:
                 found = None
             if found is None or stamp is None or stamp != _stamp(found):
@@ -241,7 +242,7 @@ class Search:
         if not classifier.roots.contain(path):
             kind = S_IFREG  # a policy file or the audit log, which may have a name inside
         elif kind is None:
-            found = self._store.stat(path)
+            found = self._probe.stat(path)
             kind = S_IFMT(found.st_mode) if found else 0
             self._unwatched.pop(path, None)
         if kind not in (S_IFDIR, S_IFLNK) and not self._thorough:
@@ -258,7 +259,7 @@ class Search:
             return
         if self._thorough and place.level > NORMAL:
             self._hard_links.add(place)
-        if kind == S_IFLNK and not _is_internal(place) and (text := self._store.link_text(path)):
+        if kind == S_IFLNK and not _is_internal(place) and (text := self._probe.link_text(path)):
             new = self._linked.meet(place, text)
             self._steps += (_Step(each) for each in new if self._lacks_watch(each))
 
@@ -269,7 +270,7 @@ class Search:
 
     def _lacks_watch(self, path: str) -> bool:
         """Whether the walk for symlinks would have left this out."""
-        if self._thorough or not is_folder(self._store.stat(path)):
+        if self._thorough or not is_folder(self._probe.stat(path)):
             return False
         return PACKAGES in self._classifier.locate(path, inspects_git=False).state.exempt
 
@@ -278,7 +279,7 @@ class Search:
         if watch is not None:
             self._watched[watch] = place
         prefix, thorough = place.path.rstrip("/") + "/", self._thorough
-        with self._store.folder(place.path, READ_FOLDER) as fd, os.scandir(fd) as entries:
+        with self._probe.beneath.folder(place.path, READ_FOLDER) as fd, os.scandir(fd) as entries:
             if watch is None:
                 self._unwatched[place.path] = _stamp(os.fstat(fd))
             for entry in entries:
@@ -293,7 +294,7 @@ class Search:
         """Of the nearest folder that can be looked at, which is the one that bars the way."""
         while self._classifier.roots.contain(path) and path != "/":
             with contextlib.suppress(OSError):
-                if found := self._store.stat(path):
+                if found := self._probe.stat(path):
                     return found.st_uid
             path = os.path.dirname(path)
         return os.geteuid()

@@ -1,244 +1,176 @@
-"""The only way to the real files.
+"""Opens and changes the real files, each time for a permit of the gate's.
 
-Every path is opened from its root's descriptor with openat2, following no symlink, and anew for
-each request: a kept descriptor would follow a folder that the host has moved out of reach.
-What comes after is one `*at` call on a single name, or a call on the descriptor itself.
+Paths come from the permit. A change to a file's attributes goes to the pinned file that the gate
+was shown, so no symlink or rename can lead it elsewhere.
 """
 
-import codecs
 import errno
 import os
-import time
-from collections.abc import Iterator
-from stat import S_ISDIR, S_ISREG
 
-from policyfs.fs.disk.own_mounts import OwnMounts
-from policyfs.fs.disk.volumes import Volumes
+from policyfs.fs.disk.beneath import HARMLESS, READ_FOLDER, Beneath
+from policyfs.fs.disk.handles import Handle, Pin
 from policyfs.linux import syscalls
-from policyfs.linux.syscalls import open_beneath
-from policyfs.policy.disk import MAX_PATH_BYTES
-from policyfs.policy.levels import PolicyError
-from policyfs.policy.names import fold
-from policyfs.policy.roots import Roots
+from policyfs.linux.paths import through
+from policyfs.policy.permits import (
+    ChangePermit,
+    CreatePermit,
+    FolderPermit,
+    InspectPermit,
+    LinkPermit,
+    ListPermit,
+    MovePermit,
+    OpenPermit,
+    RemovePermit,
+    RestorePermit,
+    SymlinkPermit,
+    UsePermit,
+)
 
-_PATH_MAX = 4096
-_PIN = os.O_PATH | os.O_NOFOLLOW
-_PIN_FOLDER = os.O_PATH | os.O_DIRECTORY
-READ_FOLDER = os.O_RDONLY | os.O_DIRECTORY
-# If the host has put a FIFO or a terminal in a file's place, opening it must do nothing.
-HARMLESS = os.O_NONBLOCK | os.O_NOCTTY
-# ELOOP: the host has put a symlink in a folder's place.
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# Not O_TRUNC, which waits for the gate's second look, nor O_SYNC, which is done in a thread.
+_PASSED_FLAGS = os.O_ACCMODE | os.O_APPEND
 
 
-class Descriptor:
-    """Closes at the end of a `with` block."""
+class Maker:
+    """New files get the caller's umask and, if an owner is given, belong to that user and group."""
 
-    __slots__ = ("fd",)
+    __slots__ = ("_owner", "_umask")
 
-    def __init__(self, fd: int) -> None:
-        self.fd = fd
+    def __init__(self, umask: int, owner: tuple[int, int] | None) -> None:
+        self._umask = umask
+        self._owner = owner
 
-    def __enter__(self) -> int:
-        return self.fd
+    def __enter__(self) -> None:
+        if self._owner and not syscalls.own_new_files_as(*self._owner):
+            self.__exit__()
+            raise OSError(errno.EPERM, "only root can make a file for another user")
+        os.umask(self._umask)
 
     def __exit__(self, *_: object) -> None:
-        os.close(self.fd)
+        os.umask(0o077)
+        if self._owner:
+            syscalls.own_new_files_as(os.geteuid(), os.getegid())
 
 
 class Store:
-    def __init__(self, roots: Roots) -> None:
-        self.volumes = Volumes()
-        self._roots = roots
-        self._by_prefix: list[tuple[str, int]] = []
-        self._spellings: tuple[str, float, dict[str, str]] = ("", 0, {})
-        for path in sorted(roots.paths, key=len, reverse=True):
-            try:
-                self._by_prefix.append((path.rstrip("/") + "/", os.open(path, _PIN_FOLDER)))
-                os.close(open_beneath(self._by_prefix[-1][1], b".", _PIN))
-            except OSError as error:
-                needs = "; Linux 5.6 or later is needed" if error.errno == errno.ENOSYS else ""
-                raise PolicyError(f"the root {path}: {error.strerror}{needs}") from None
-        self._slash = os.open("/", _PIN_FOLDER)
-        self.own_mounts = OwnMounts([fd for _, fd in self._by_prefix])
+    def __init__(self, beneath: Beneath) -> None:
+        self._open, self._folder, self._above = beneath.open, beneath.folder, beneath.above
 
-    def open(self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
-        for prefix, root in self._by_prefix:
-            if path.startswith(prefix) or path == prefix[:-1]:
-                relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
-                mounts = self.own_mounts
-                if mounts.names and not mounts.names.isdisjoint(names := relative.split(b"/")):  # noqa: SIM102
-                    if mounts.crossed(root, names):
-                        relative = b""  # names no file
-                if len(relative) < _PATH_MAX:
-                    return open_beneath(root, relative, flags, mode, expected)
-                return _open_long(root, relative, flags, mode, expected)
-        raise OSError(errno.EXDEV, "outside the roots")
+    # Opening files
 
-    def pinned(self, path: str) -> Descriptor:
-        return Descriptor(self.open(path, _PIN))
+    def open(self, permit: OpenPermit) -> Pin:
+        return Pin(self._open(permit.place.path, permit.flags & _PASSED_FLAGS | HARMLESS))
 
-    def folder(self, path: str, flags: int = _PIN_FOLDER) -> Descriptor:
-        return Descriptor(self.open(path, flags))
+    def reopen(self, permit: OpenPermit, file: Pin) -> Pin:
+        return Pin(os.open(through(file.fd), permit.flags & _PASSED_FLAGS | HARMLESS))
 
-    # Reading
+    def use(self, permit: UsePermit, opened: Pin) -> Handle:
+        """Takes over what `open` or `reopen` gave, unless it raises."""
+        flags = permit.flags
+        if flags & os.O_TRUNC:
+            os.truncate(opened.fd if flags & os.O_ACCMODE else through(opened.fd), 0)
+        return Handle(opened.fd, flags)
 
-    def stat(self, path: str) -> os.stat_result | None:
-        fd = self.open(path, _PIN, 0, _ABSENT)
-        if fd < 0:
-            return None
-        try:
-            return os.fstat(fd)
-        finally:
-            os.close(fd)
+    def create(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
+        flags = permit.flags & _PASSED_FLAGS | os.O_CREAT | os.O_EXCL
+        with maker:
+            return Handle(self._open(permit.place.path, flags, mode), permit.flags)
 
-    def link_text(self, path: str) -> str | None:
-        try:
-            if self._roots.contain(path):
-                with self.pinned(path) as fd:
-                    return os.readlink("", dir_fd=fd)
-            # A link may leave the roots and come back. Those in /proc would mean the daemon's own.
-            names = os.fsencode(path).split(b"/")[1:]
-            if path.startswith("/proc/") or self.own_mounts.crossed(self._slash, names):
-                return None
-            return os.readlink(path)
-        except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-                raise
-            return None
+    def create_unnamed(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
+        flags = permit.flags & (_PASSED_FLAGS | os.O_EXCL) | os.O_TMPFILE
+        with maker:
+            return Handle(self._open(os.path.dirname(permit.place.path), flags, mode), permit.flags)
 
-    def names(self, folder: str) -> list[str]:
-        with self.folder(folder, READ_FOLDER) as fd:
-            return os.listdir(fd)
+    # Folders
 
-    def kinds(self, folder: str) -> list[tuple[str, bool]]:
-        """Each name, and whether it is a folder."""
-        with self.folder(folder, READ_FOLDER) as fd, os.scandir(fd) as entries:
-            return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+    def open_folder(self, permit: ListPermit) -> Pin:
+        return Pin(self._open(permit.place.path, READ_FOLDER))
 
-    def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
-        with self.folder(folder, READ_FOLDER) as fd:
-            for name in os.listdir(fd):
-                if found := self.stat_in(fd, os.fsencode(name)):
-                    yield name, found
+    def names(self, permit: ListPermit) -> list[bytes]:
+        with self._folder(permit.place.path, READ_FOLDER) as fd:
+            return [name.encode("utf-8", "surrogateescape") for name in os.listdir(fd)]
 
-    def stat_in(self, folder_fd: int, name: bytes) -> os.stat_result | None:
-        if name in self.own_mounts.names and self.own_mounts.crossed(folder_fd, [name]):
-            return None
-        try:
-            return os.lstat(name, dir_fd=folder_fd)
-        except FileNotFoundError:
-            return None
+    def sync_folder(self, permit: ListPermit) -> None:
+        with self._folder(permit.place.path, READ_FOLDER) as fd:
+            os.fsync(fd)
 
-    def read_start(self, path: str, size: int) -> bytes:
-        with Descriptor(self.open(path, os.O_RDONLY | HARMLESS)) as fd:
-            return os.read(fd, size)
+    # Names
 
-    def is_utf8(self, path: str) -> bool:
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            with Descriptor(self.open(path, os.O_RDONLY | HARMLESS)) as fd:
-                while S_ISREG(os.fstat(fd).st_mode) and (chunk := os.read(fd, 1 << 18)):
-                    decoder.decode(chunk)
-            decoder.decode(b"", final=True)
-        except FileNotFoundError:
-            return True  # about to be created, empty
-        except (OSError, UnicodeDecodeError):
-            return False
-        return True
-
-    def folds(self, folder: str) -> bool | None:
-        if not self._roots.contain(folder):
-            return False
-        try:
-            with self.folder(folder, READ_FOLDER) as fd:
-                folds = self.volumes.folds(fd, os.fstat(fd).st_dev, self.own_mounts.names)
-        except OSError as error:
-            if error.errno not in (*_ABSENT, errno.EACCES, errno.ENAMETOOLONG):
-                raise
-            folds = None
-        # With no evidence even in the root, folding is the guess that restricts more.
-        return True if folds is None and folder in self._roots.paths else folds
-
-    def spelling(self, folder: str, name: str) -> str | None:
-        if self.stat(os.path.join(folder, name)) is None:
-            return name
-        known, until, spellings = self._spellings
-        if known == folder and time.monotonic() < until and name in spellings:
-            return name
-        listed = self.names(folder)
-        spellings = {each: fold(each) for each in listed}
-        self._spellings = (folder, time.monotonic() + 1, spellings)
-        if name in spellings:
-            return name
-        folded = fold(name)
-        return next((each for each in listed if spellings[each] == folded), None)
-
-    def statfs(self) -> os.statvfs_result:
-        with self.pinned(self._roots.paths[0]) as fd:
-            return os.statvfs(fd)
-
-    # Changing
-
-    def make_folder(self, path: str, mode: int) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
+    def make_folder(self, permit: FolderPermit, mode: int, maker: Maker) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at, maker:
             os.mkdir(name, mode, dir_fd=at)
 
-    def make_node(self, path: str, mode: int, device: int) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
+    def make_node(self, permit: CreatePermit, mode: int, device: int, maker: Maker) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at, maker:
             os.mknod(name, mode, device, dir_fd=at)
 
-    def make_symlink(self, path: str, text: str) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
-            os.symlink(text, name, dir_fd=at)
+    def make_symlink(self, permit: SymlinkPermit, maker: Maker) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at, maker:
+            os.symlink(permit.text, name, dir_fd=at)
 
-    def make_link(self, source: str, path: str) -> None:
-        (old_folder, old), (new_folder, new) = _split(source), _split(path)
-        with self.folder(old_folder) as old_at, self.folder(new_folder) as new_at:
-            os.link(old, new, src_dir_fd=old_at, dst_dir_fd=new_at, follow_symlinks=False)
+    def make_link(self, permit: LinkPermit) -> None:
+        old_folder, old = self._above(permit.place.path)
+        with old_folder as old_at:
+            new_folder, new = self._above(permit.target.path)
+            with new_folder as new_at:
+                os.link(old, new, src_dir_fd=old_at, dst_dir_fd=new_at, follow_symlinks=False)
 
-    def remove(self, path: str, is_folder: bool) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
+    def name_unnamed(self, permit: LinkPermit, file: Handle) -> None:
+        folder, name = self._above(permit.target.path)
+        with folder as at:
+            os.link(through(file.fd), name, dst_dir_fd=at, follow_symlinks=True)
+
+    def remove(self, permit: RemovePermit, is_folder: bool) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at:
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=at)
 
-    def rename(self, source: str, path: str, flags: int) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
-            self.move_out(source, at, name, flags)
+    def rename(self, permit: MovePermit, flags: int) -> None:
+        old_folder, old = self._above(permit.place.path)
+        with old_folder as old_at:
+            new_folder, new = self._above(permit.target.path)
+            with new_folder as new_at:
+                syscalls.rename(old_at, old, new_at, new, flags)
 
-    def move_out(self, source: str, new_at: int, new_name: str, flags: int) -> None:
-        folder, name = _split(source)
-        with self.folder(folder) as at:
-            syscalls.rename(at, name, new_at, new_name, flags)
+    def move_to_trash(self, permit: RemovePermit, trash: int, trashed: str) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at:
+            syscalls.rename(at, name, trash, trashed, syscalls.RENAME_NOREPLACE)
 
-    def move_in(self, old_at: int, old_name: str, path: str) -> None:
-        folder, name = _split(path)
-        with self.folder(folder) as at:
-            syscalls.rename(old_at, old_name, at, name, syscalls.RENAME_NOREPLACE)
+    def move_from_trash(self, permit: RestorePermit, trash: int, trashed: str) -> None:
+        folder, name = self._above(permit.place.path)
+        with folder as at:
+            syscalls.rename(trash, trashed, at, name, syscalls.RENAME_NOREPLACE)
 
+    # Attributes
 
-def is_folder(found: os.stat_result | None) -> bool:
-    return found is not None and S_ISDIR(found.st_mode)
+    def truncate(self, _: ChangePermit, file: Pin, size: int) -> None:
+        os.truncate(through(file.fd), size)
 
+    def set_owner(self, _: ChangePermit, file: Pin, uid: int, gid: int) -> None:
+        os.chown(through(file.fd), uid, gid)
 
-def _split(path: str) -> tuple[str, str]:
-    folder, _, name = path.rpartition("/")
-    return folder or "/", name
+    def set_mode(self, _: ChangePermit, file: Pin, mode: int) -> None:
+        os.chmod(through(file.fd), mode)
 
+    def set_times(
+        self, _: ChangePermit, file: Pin, accessed: syscalls.Time, modified: syscalls.Time
+    ) -> None:
+        syscalls.set_times(through(file.fd), accessed, modified)
 
-def _open_long(at: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]) -> int:
-    """A path that is too long for one call, as happens when a program descends step by step."""
-    if len(relative) > MAX_PATH_BYTES:
-        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-    cut = relative.rfind(b"/", 0, _PATH_MAX)
-    if len(relative) < _PATH_MAX or cut < 0:
-        return open_beneath(at, relative, flags, mode, expected)
-    part = open_beneath(at, relative[:cut], _PIN_FOLDER, 0, expected)
-    if part < 0:
-        return part
-    with Descriptor(part):
-        return _open_long(part, relative[cut + 1 :], flags, mode, expected)
+    def set_xattr(self, _: ChangePermit, file: Pin, name: bytes, value: bytes) -> None:
+        os.setxattr(through(file.fd), name, value)
+
+    def remove_xattr(self, _: ChangePermit, file: Pin, name: bytes) -> None:
+        os.removexattr(through(file.fd), name)
+
+    def get_xattr(self, _: InspectPermit, file: Pin, name: bytes) -> bytes:
+        return os.getxattr(through(file.fd), name)
+
+    def list_xattrs(self, _: InspectPermit, file: Pin) -> list[bytes]:
+        return [os.fsencode(name) for name in os.listxattr(through(file.fd))]
+
+    def has_access(self, _: InspectPermit, file: Pin, mode: int) -> bool:
+        return os.access(through(file.fd), mode)

@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from stat import S_ISDIR, S_ISLNK, S_ISVTX
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from policyfs.fs.disk.store import READ_FOLDER, Descriptor, Store
-from policyfs.linux import syscalls
+from policyfs.fs.disk.beneath import READ_FOLDER
+from policyfs.fs.disk.handles import Pin
+from policyfs.fs.disk.probe import Probe
+from policyfs.fs.disk.store import Store
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import is_within
 from policyfs.policy import locations
 from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
-from policyfs.policy.waiting import for_each
+from policyfs.policy.permits import RemovePermit
 
 _IDENTITY_KEY = "X-Policyfs-Identity"
 _SUFFIX = ".trashinfo"
@@ -25,28 +28,30 @@ _ABOVE = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Trash:
-    def __init__(self, gate: Gate, store: Store) -> None:
+    def __init__(self, gate: Gate, probe: Probe, store: Store) -> None:
         self._gate = gate
+        self._probe = probe
         self._store = store
         headers = json.dumps(sorted(gate.policy.options.headers.items()))
         self._identity = hashlib.sha256(headers.encode()).hexdigest()
 
     def put(self, place: Place, recursive: bool) -> None:
-        self._gate.remove(place, recursive)
-        found = self._store.stat(place.path)
+        permit = self._gate.remove(place, recursive)
+        found = self._probe.stat(place.path)
         if found is None:
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
-        if S_ISDIR(found.st_mode) and not recursive and self._store.names(place.path):
+        if S_ISDIR(found.st_mode) and not recursive and self._probe.kinds(place.path):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
         failure = OSError(errno.EXDEV, "no trash folder can be made on this volume")
         for info, files in self._trash_folders(place.path, make=True):
             try:
-                return self._move_in(place, info, files)
+                return self._move_in(permit, info, files)
             except OSError as error:
                 failure = failure if error.errno == errno.EXDEV else error
         raise failure
 
-    def _move_in(self, place: Place, info: int, files: int) -> None:
+    def _move_in(self, permit: RemovePermit, info: int, files: int) -> None:
+        place = permit.place
         stem = os.fsdecode(os.fsencode(place.name)[:200])
         name = f"{stem}.{time.time_ns()}"
         record = (
@@ -57,7 +62,7 @@ class Trash:
         try:
             with open(fd, "w", encoding="ascii") as file:
                 file.write(record)
-            self._store.move_out(place.path, files, name, syscalls.RENAME_NOREPLACE)
+            self._store.move_to_trash(permit, files, name)
         except OSError:
             os.unlink(name + _SUFFIX, dir_fd=info)
             raise
@@ -74,8 +79,8 @@ class Trash:
             if not entries:
                 raise OSError(errno.ENOENT, "nothing from this path is in the trash")
             _, name, info, files = max(entries)
-            for_each(self._contents(files, name, place), lambda each: self._gate.restore(*each))
-            self._store.move_in(files, name, place.path)
+            permit = self._gate.restore(place, self._contents(files, name, place))
+            self._store.move_from_trash(permit, files, name)
             os.unlink(name + _SUFFIX, dir_fd=info)
 
     def _own_entries(self, path: str, info: int, files: int) -> Iterator[tuple[int, str]]:
@@ -83,7 +88,8 @@ class Trash:
         for record_name in os.listdir(info):
             name = record_name.removesuffix(_SUFFIX)
             start, _, when = name.rpartition(".")
-            if start == stem and when.isdecimal() and self._store.stat_in(files, os.fsencode(name)):
+            is_ours = start == stem and when.isdecimal()
+            if is_ours and self._probe.stat_in(Pin(files), os.fsencode(name)):
                 with Descriptor(os.open(record_name, os.O_RDONLY, dir_fd=info)) as fd:
                     lines = os.fsdecode(os.read(fd, 1 << 17)).splitlines()
                 record = dict(line.partition("=")[::2] for line in lines)

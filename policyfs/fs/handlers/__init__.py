@@ -1,1 +1,4 @@
-"""The FUSE requests. Each handler names the request, asks the gate, and makes one change."""
+"""The FUSE requests, as plain functions over one context.
+
+Each names the request, asks the gate, and hands the permit to the store.
+"""

@@ -1,188 +1,172 @@
-"""A cheaper way for pyfuse3 to wait for requests.
+"""Takes one request to its handler, and its result or error back to the kernel.
 
-pyfuse3 takes a lock and goes through trio's scheduler and epoll for each request, which costs more
-than most handlers. It reaches trio only through `pyfuse3.trio`, so this object takes that place.
-One worker runs requests back to back for a turn, during which it also polls for the watcher. It
-spins briefly, then naps, and parks in trio when nothing comes. Other workers wake only while a
-request waits.
+A handler never blocks. Before it has changed anything it may raise `Pending`: the work runs in
+threads, and the handler starts again with the results. Once it has changed something it may raise
+`Deferred`: the rest runs in a thread, which replies, and the handler is never started again.
 """
 
-import contextlib
-import os
-import select
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from time import monotonic_ns
-from typing import Any, TypeVar
+import errno
+import logging
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sized
+from functools import partial
+from typing import Any
 
-import trio
+from trio.lowlevel import start_thread_soon
 
+from policyfs.audit import AuditLog
 from policyfs.fs.kernel.device import Device
-from policyfs.fs.tree.watcher import Watcher
+from policyfs.fs.kernel.protocol import BODY, IN_HEADER, Message, Opcode, Request
+from policyfs.fs.kernel.wire import Wire
+from policyfs.policy import waiting
+from policyfs.policy.decision import Decision, Denied
+from policyfs.policy.waiting import Jobs, Pending
 
-T = TypeVar("T")
+log = logging.getLogger("policyfs")
 
-_SPIN_NS = 200_000
-# If a yield takes this long, others need the core. We stop spinning, for longer if it recurs.
-_CROWDED_GAP_NS, _SHORTEST_REST_NS, _LONGEST_REST_NS = 200_000, 20_000_000, 160_000_000
-_NAP_MS = 5
-_ROUND_NS = 2_000_000  # between two calls of the watcher's chores
-# How long trio goes without running. A request that waits needs it to run several times.
-_TURN_NS, _SHORT_TURN_NS = 20_000_000, 1_000_000
-_MAX_THREADS = 256
+Route = Callable[[Request, Message], bytes | None]  # returns the reply, if the request takes one
+Results = dict[Hashable, Any]
 
-
-class _Done:
-    """Awaited for nothing, at a fraction of a coroutine's cost."""
-
-    __await__ = staticmethod(().__iter__)
+_NOTHING_AWAITED: Results = {}
+_JOBS_AT_ONCE = 8
+_MAX_LOGGED_FAULTS = 100
+_new, _read_header = tuple.__new__, IN_HEADER.unpack_from
 
 
-_DONE: Any = _Done()
+class Deferred(Exception):
+    def __init__(self, finish: Callable[[], bytes], interrupt: Callable[[], None] | None = None):
+        self.finish = finish
+        self.interrupt = interrupt  # makes `finish` end early, when its caller gets a signal
 
 
-class _NoLock:
-    def __aenter__(self) -> Any:
-        return _DONE
+class Unsupported(Exception):
+    """The kernel does without this kind of request from now on."""
 
-    def __aexit__(self, _type: object, _error: object, _traceback: object) -> Any:
-        return _DONE
+
+def _unsupported(_: Request, __: Message) -> bytes:
+    raise Unsupported
 
 
 class Dispatcher:
-    Lock = _NoLock
-    ClosedResourceError = trio.ClosedResourceError
-    current_task = staticmethod(trio.lowlevel.current_task)
-    current_trio_token = staticmethod(trio.lowlevel.current_trio_token)
-
-    def __init__(self, device: Device, watcher: Watcher) -> None:
+    def __init__(self, device: Device, wire: Wire, audit: AuditLog) -> None:
+        self.routes: dict[int, Route] = {Opcode.INTERRUPT: self._interrupt}
+        self.own_routes: Mapping[int, Route] = {}  # for the daemon's own process, `own_pid`
+        self.own_pid = -1
+        self.first_check: Route | None = None  # for every other request, while `needs_check`
+        self.needs_check: Sized = ()
+        self.allowed: list[Decision] = []  # by the gate, during the current request
         self._device = device
-        self.lowlevel = self
-        self.polled_at = 0  # just before the current request was read
-        self._watcher = watcher
-        self._sources = select.poll()
-        self._poll = self._sources.poll
-        self._only_a_request: list[tuple[int, int]] = []
-        self._round_ends = self._turn_ends = self._crowded_until = 0
-        self._rest_ns = _SHORTEST_REST_NS
-        self._waiting = 0  # requests
-        self._leader_parked = False
-        self._followers = trio.lowlevel.ParkingLot()
-        self._threads = trio.CapacityLimiter(_MAX_THREADS)
+        self._wire = wire
+        self._audit = audit
+        self._interruptible: dict[int, Callable[[], None]] = {}
+        self._faults = 0
 
-    def wait_readable(self, fd: int) -> Any:
-        if self._device.amendment:
-            self._device.send_amended()
-        now = self.polled_at = monotonic_ns()
-        ready = now < self._round_ends and self._poll(0)
-        if ready and (ready == self._only_a_request or self._has_request(ready)):
-            return _DONE
-        return self._wait(fd)
+    def run(self, chores: Callable[[], None]) -> None:
+        waiting.request.results = _NOTHING_AWAITED
+        self._wire.run(self._serve, chores)
 
-    async def _wait(self, fd: int) -> None:
-        if not self._only_a_request:
-            self._adopt(fd)
-        while self._leader_parked:
-            await self._followers.park()
-        spin_ns = _SPIN_NS
-        while not self._finds_request(spin_ns):
-            await self._park(fd)
-            self._turn_ends = monotonic_ns() + (_SHORT_TURN_NS if self._waiting else _TURN_NS)
-            spin_ns = 0
-
-    async def _park(self, fd: int) -> None:
-        self._watcher.tidy()
-        self.end_turn()
-        self._leader_parked = True
+    def _serve(self, message: Message) -> None:
+        request: Request = _new(Request, _read_header(message))
+        routes = self.own_routes if request[5] == self.own_pid else self.routes
         try:
-            await trio.lowlevel.wait_readable(fd)
-        finally:
-            self._leader_parked = False
+            if self.needs_check and self.first_check and routes is self.routes:
+                self.first_check(request, message)
+            reply = routes.get(request[0], _unsupported)(request, message)
+        except Pending as pending:
+            self.allowed.clear()
+            self._start_jobs(pending.jobs, bytes(message), dict(waiting.request.results or {}))
+        except Deferred as deferred:
+            self._record_allowed(request)
+            self._defer(request, deferred)
+        except Exception as error:
+            self.allowed.clear()
+            self._fail(request, error)
+        else:
+            if self.allowed:
+                self._record_allowed(request)
+            if reply is not None:
+                try:
+                    self._device.reply(request[1], reply)
+                except OSError as error:  # the kernel has failed the request for us
+                    self._log_fault(error)
 
-    def _adopt(self, fd: int) -> None:
-        # A killed caller takes its request back, and a blocking read would then stop all else.
-        os.set_blocking(fd, False)
-        self._device.adopt(fd)
-        self._sources.register(fd, select.POLLIN)
-        self._only_a_request = [(fd, select.POLLIN)]
-
-    def _finds_request(self, spin_ns: int) -> bool:
-        """False when it is trio's turn."""
-        now = monotonic_ns()
-        spin_ends = now + spin_ns
-        while now < self._turn_ends:
-            if now >= self._round_ends:
-                self._start_round()
-            spins = self._crowded_until < now < spin_ends
-            # A sleeper gets its core back at once when a request comes; one that yields does not.
-            nap = 0 if spins or self._waiting else _NAP_MS
-            if ready := self._poll(nap):
-                if ready == self._only_a_request or self._has_request(ready):
-                    self.polled_at = monotonic_ns()
-                    return True
-                now = monotonic_ns()
-            elif spins:
-                os.sched_yield()
-                before, now = now, monotonic_ns()
-                if now - before > _CROWDED_GAP_NS:
-                    self._stop_spinning(now)
-            else:
-                break
-        return False
-
-    def _stop_spinning(self, now: int) -> None:
-        recurs = now - self._crowded_until < _SHORTEST_REST_NS
-        self._rest_ns = min(self._rest_ns * 2, _LONGEST_REST_NS) if recurs else _SHORTEST_REST_NS
-        self._crowded_until = now + self._rest_ns
-
-    def _has_request(self, ready: list[tuple[int, int]]) -> bool:
-        others = [fd for fd, _ in ready if fd != self._watcher.fd]
-        if self._watcher.fd is not None and len(others) < len(ready):
-            self._sources.unregister(self._watcher.fd)
-            self._watcher.hear()
-        return bool(others)
-
-    def _start_round(self) -> None:
-        self._watcher.tidy()
-        if self._watcher.fd is not None and self._watcher.listens:
-            self._sources.register(self._watcher.fd, select.POLLIN)
-        self._round_ends = min(monotonic_ns() + _ROUND_NS, self._turn_ends)
-
-    @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Around a request that waits, so that trio runs often enough to bring it to its end."""
-        self._waiting += 1
+    def _fail(self, request: Request, error: BaseException) -> None:
+        if isinstance(error, Denied):
+            self._record(error.decision, request)
+            code = error.decision.errno
+        elif isinstance(error, Unsupported):
+            code = errno.ENOSYS
+        elif isinstance(error, OSError) and error.errno and error.errno != errno.ENOSYS:
+            code = error.errno
+        else:
+            self._log_fault(error)
+            code = errno.EIO
         try:
-            yield
+            self._device.fail(request.unique, code)
+        except OSError as refused:
+            self._log_fault(refused)
+
+    def _log_fault(self, error: BaseException) -> None:
+        self._faults += 1
+        if self._faults <= _MAX_LOGGED_FAULTS:
+            log.error("a request failed unexpectedly", exc_info=error)
+
+    def _record(self, decision: Decision, request: Request) -> None:
+        if request.pid != self.own_pid:
+            self._audit.record(decision, request.pid, request.uid)
+
+    def _record_allowed(self, request: Request) -> None:
+        for decision in dict.fromkeys(self.allowed):
+            self._record(decision, request)
+        self.allowed.clear()
+
+    # Waiting before any change
+
+    def _start_jobs(self, jobs: Jobs, message: bytes, results: Results) -> None:
+        queue, failures = iter(jobs.items()), list[BaseException]()
+        working = min(len(jobs), _JOBS_AT_ONCE)
+
+        def work() -> None:
+            try:
+                for key, job in queue:
+                    results[key] = job()
+            except Exception as error:
+                failures.append(error)
+
+        def finished() -> None:
+            nonlocal working
+            working -= 1
+            if not working:
+                self._restart(message, results, failures)
+
+        for _ in range(working):
+            start_thread_soon(work, lambda _: self._wire.call_soon(finished))
+
+    def _restart(self, message: bytes, results: Results, failures: list[BaseException]) -> None:
+        if failures:
+            return self._fail(Request._make(_read_header(message)), failures[0])
+        waiting.request.results = results
+        try:
+            return self._serve(message)
         finally:
-            self._waiting -= 1
+            waiting.request.results = _NOTHING_AWAITED
 
-    async def in_thread(self, job: Callable[[], T]) -> T:
-        """The only way for a request to wait: another worker takes over meanwhile."""
-        self.hand_over()
-        return await trio.to_thread.run_sync(job, limiter=self._threads, abandon_on_cancel=True)
+    # Waiting after a change
 
-    def hand_over(self) -> None:
-        self._followers.unpark()
-        self.end_turn()
+    def _defer(self, request: Request, deferred: Deferred) -> None:
+        if deferred.interrupt:
+            self._interruptible[request.unique] = deferred.interrupt
+        start_thread_soon(partial(self._finish, request, deferred.finish), lambda _: None)
 
-    def end_turn(self) -> None:
-        self._round_ends = self._turn_ends = 0
+    def _finish(self, request: Request, finish: Callable[[], bytes]) -> None:
+        try:
+            self._device.reply(request.unique, finish())
+        except Exception as error:
+            self._fail(request, error)
+        finally:
+            self._interruptible.pop(request.unique, None)
 
-    @contextlib.asynccontextmanager
-    async def open_nursery(self) -> AsyncIterator["Dispatcher"]:
-        async with trio.open_nursery() as self._nursery:
-            yield self
-
-    def start_soon(self, worker: Callable[..., Awaitable[None]], *args: Any, name: str) -> None:
-        self._nursery.start_soon(self._work, worker, args, name=name)
-
-    async def _work(self, worker: Callable[..., Awaitable[None]], args: tuple[Any, ...]) -> None:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                await worker(*args)
-                break
-        if self._device.amendment:
-            self._device.send_amended()
-        self._followers.unpark()  # a spare worker has left, or the mount has gone
-        if not self._device.is_connected():
-            self._nursery.cancel_scope.cancel()
+    def _interrupt(self, _: Request, message: Message) -> None:
+        unique = int.from_bytes(message[BODY:], sys.byteorder)
+        if interrupt := self._interruptible.get(unique):
+            interrupt()

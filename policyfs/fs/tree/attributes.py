@@ -5,17 +5,14 @@ import time
 from collections.abc import Sized
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 
-import pyfuse3
-from pyfuse3 import EntryAttributes
-
-from policyfs.fs.assemble import Guarded
-from policyfs.fs.tree.nodes import Folder, Node, stamp_of
+from policyfs.fs.disk.probe import Probe
+from policyfs.fs.kernel.protocol import ENTRY, ROOT_ID, Entry, EntryFields
+from policyfs.fs.tree.nodes import UNWATCHED, WATCHED, Folder, Node, stamp_of
 from policyfs.policy import links
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import StatDetail
+from policyfs.policy.gate import Gate
 
-WATCHED = 3600.0
-UNWATCHED = 1.0
 # A link's level and a shared file's attributes can change with no event in their own folder.
 BRIEF = 0.05
 # SQLite decides by these files' existence whether to recover a database.
@@ -23,13 +20,26 @@ NEVER_CACHED = (b"-journal", b"-wal", b"-shm")
 
 _MAX_KEPT = 25_000
 _FULL, _TYPE_ONLY = StatDetail.FULL, StatDetail.TYPE_ONLY
+_SECOND = 10**9
+_LIFETIMES = {each: divmod(int(each * _SECOND), _SECOND) for each in (0, BRIEF, UNWATCHED, WATCHED)}
+_ABSENT = {
+    timeout: EntryFields(0, name_seconds=seconds, name_ns=ns).packed()
+    for timeout, (seconds, ns) in _LIFETIMES.items()
+}
+_NO_TIMES = (0,) * 6
+_BLOCK_SIZE = EntryFields(0).block_size
+_pack = ENTRY.pack
+
+
+def absent(timeout: float) -> Entry:
+    return _ABSENT[timeout]
 
 
 class Attributes:
-    def __init__(self, guarded: Guarded, nodes: Sized) -> None:
+    def __init__(self, gate: Gate, probe: Probe, nodes: Sized) -> None:
         self._nodes = nodes
-        self._classifier, self._store = guarded.gate.classifier, guarded.store
-        self._rewrites_links = guarded.gate.policy.options.symlinks != "as_written"
+        self._classifier, self._probe = gate.classifier, probe
+        self._rewrites_links = gate.policy.options.symlinks != "as_written"
         self._uid, self._gid = os.geteuid(), os.getegid()
 
     def describe(
@@ -40,19 +50,19 @@ class Attributes:
         detail: StatDetail,
         folder: Folder | None,
         name: bytes = b"",
-    ) -> EntryAttributes:
-        entry = EntryAttributes()
-        entry.st_ino = node.id
+    ) -> Entry:
         kind = node.kind
         timeout = 0.0 if folder is None else folder.timeout
-        mode, _, _, link_count, uid, gid, size = found[:7]
+        mode, _, _, link_count, uid, gid, size, accessed, modified, changed = found
         if kind == S_IFLNK or (link_count > 1 and kind != S_IFDIR):
             timeout = min(timeout, BRIEF)
         if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
             timeout = 0
-        entry.entry_timeout = timeout
+        name_seconds, name_ns = _LIFETIMES[timeout]
+        times: tuple[float, ...] = _NO_TIMES
         if detail is _TYPE_ONLY:
             mode, link_count, uid, gid, size = kind, 1, self._uid, self._gid, 0
+            blocks = device = 0
         else:
             if isinstance(node, Folder):
                 timeout = node.timeout
@@ -63,17 +73,18 @@ class Attributes:
             if place.level:
                 mode &= ~0o222
             if detail is _FULL:
-                entry.st_atime_ns = found.st_atime_ns
-                entry.st_mtime_ns = found.st_mtime_ns
-                entry.st_ctime_ns = found.st_ctime_ns
-            entry.st_blocks = found.st_blocks
-            entry.st_rdev = found.st_rdev
-        entry.st_mode = mode
-        entry.st_nlink = link_count
-        entry.st_uid = uid
-        entry.st_gid = gid
-        entry.st_size = size
-        entry.attr_timeout = timeout
+                times = (
+                    accessed, modified, changed,
+                    found.st_atime_ns % _SECOND,
+                    found.st_mtime_ns % _SECOND,
+                    found.st_ctime_ns % _SECOND,
+                )  # fmt: skip
+            blocks, device = found.st_blocks, found.st_rdev
+        seconds, ns = _LIFETIMES[timeout]
+        entry = _pack(
+            node.id, name_seconds, seconds, name_ns, ns,
+            node.id, size, blocks, *times, mode, link_count, uid, gid, device, _BLOCK_SIZE,
+        )  # fmt: skip
         node.stamp, node.size = stamp_of(found), size
         # The kernel has its own copy; ours only speeds up a second listing.
         node.last = entry if kind != S_IFREG or len(self._nodes) < _MAX_KEPT else None
@@ -82,7 +93,7 @@ class Attributes:
 
     def describe_known(
         self, node: Node, place: Place, found: os.stat_result, detail: StatDetail
-    ) -> EntryAttributes:
+    ) -> Entry:
         if node.names:
             return self.describe(node, place, found, detail, *node.names[0][:2])
         return self.describe(
@@ -90,23 +101,21 @@ class Attributes:
             place,
             found,
             detail,
-            node if isinstance(node, Folder) and node.id == pyfuse3.ROOT_INODE else None,
+            node if isinstance(node, Folder) and node.id == ROOT_ID else None,
         )
 
-    def describe_top(self) -> EntryAttributes:
-        entry = EntryAttributes()
-        entry.st_ino = pyfuse3.ROOT_INODE
-        entry.st_mode = S_IFDIR | 0o555
-        entry.st_nlink = 2 + len(self._classifier.roots.paths)
-        entry.st_uid, entry.st_gid = self._uid, self._gid
-        return entry
+    def describe_top(self) -> Entry:
+        top = EntryFields(
+            ROOT_ID, inode=ROOT_ID, mode=S_IFDIR | 0o555, uid=self._uid, gid=self._gid
+        )
+        return top._replace(links=2 + len(self._classifier.roots.paths)).packed()
 
     def _count_hidden_folders(self, folder: Folder) -> int:
         """A folder's link count would give away its hidden subfolders."""
         now = time.monotonic()
         if folder.hidden_folders is None or folder.hidden_folders[1] < now:
             try:
-                kinds = self._store.kinds(folder.place.path)
+                kinds = self._probe.kinds(folder.place.path)
             except OSError:
                 kinds = []
             count = sum(
@@ -117,17 +126,12 @@ class Attributes:
 
     def link_text(self, folder: Folder, text: str, route: links.Route) -> bytes:
         if self._rewrites_links:
-            names = []
-            while folder.names:
-                folder, name, _ = folder.names[0]
-                names.append(os.fsdecode(name))
-            text = links.text_in_mount(
-                self._classifier, text, route, "/" + "/".join(reversed(names))
-            )
+            shown_at = "/" + os.fsdecode(b"/".join(folder.names_from_top()))
+            text = links.text_in_mount(self._classifier, text, route, shown_at)
         return os.fsencode(text)
 
     def _link_size(self, folder: Folder, link: Place) -> int | None:
-        text = self._store.link_text(link.path)
+        text = self._probe.link_text(link.path)
         if text is None:
             return None
         return len(self.link_text(folder, text, links.follow(self._classifier, link.parent, text)))

@@ -9,10 +9,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import pyfuse3
-
+from policyfs.fs.disk.handles import Handle
+from policyfs.fs.kernel.protocol import ROOT_ID, Entry
 from policyfs.fs.tree.snapshots import Readers, Snapshot
 from policyfs.policy.classifier import Place
+
+# How long the kernel may keep what it learns in a folder, in seconds.
+WATCHED, UNWATCHED = 3600.0, 1.0
 
 _SYNTHETIC = 1 << 63
 _KINDS: dict[int, int] = {}  # one object each, since nodes are many
@@ -43,14 +46,14 @@ class Node:
 
     def __init__(self, node_id: int, key: int | None, kind: int) -> None:
         self.id = node_id
-        self.key = key  # device and inode; None for a redacted entry, which stands for no file
+        self.key = key  # device and inode; None for a protected entry, which stands for no file
         self.kind = _KINDS.setdefault(kind, kind)  # the S_IFMT bits
         self.names: tuple[Name, ...] = ()
         self.former: Place | None = None  # the name that it last lost
         self.lookups = 0
-        self.opens: tuple[int, ...] = ()  # descriptors of the real file
-        self.attributes: pyfuse3.EntryAttributes | None = None  # kept only while surely current
-        self.last: pyfuse3.EntryAttributes | None = None  # those that the kernel last got
+        self.opens: tuple[Handle, ...] = ()
+        self.attributes: Entry | None = None  # kept only while surely current
+        self.last: Entry | None = None  # those that the kernel last got
         self.stamp = 0  # of those
         self.size = 0  # as the kernel believes it
         self.cached: int | None = None  # of the content in the page cache; 0 unknown, None empty
@@ -87,6 +90,13 @@ class Folder(Node):
         self.watch: int | None = None
         self.timeout = 0.0  # how long the kernel may keep what it learns here
 
+    def names_from_top(self) -> list[bytes]:
+        names, folder = [], self
+        while folder.names:
+            folder, name, _ = folder.names[0]
+            names.append(name)
+        return names[::-1]
+
 
 def stamp_of(found: os.stat_result) -> int:
     """Differs whenever the attributes do. found[:7] is mode, inode, device, links, owners, size."""
@@ -97,6 +107,8 @@ class NodeTable:
     def __init__(self, first_device: int, on_folder_gone: Callable[[Folder], None]) -> None:
         self.nodes: dict[int, Node] = {}
         self._displaced: dict[int, Node] = {}  # by key, those whose id is not their key
+        # Nodes that have lost a name since the host's events were last read.
+        self.departed: dict[tuple[Folder, bytes], Node] = {}
         self._devices = {first_device: 0}
         self._on_folder_gone = on_folder_gone
 
@@ -109,7 +121,7 @@ class NodeTable:
         return node if node is not None and node.key == key else self._displaced.get(key)
 
     def free_id(self, key: int | None, place: Place) -> int:
-        if key and pyfuse3.ROOT_INODE < key < _SYNTHETIC and not (place.level or key in self.nodes):
+        if key and ROOT_ID < key < _SYNTHETIC and not (place.level or key in self.nodes):
             return key
         # The low 32 bits, which git compares, stay those of the real inode.
         seed = hash(place.path) if key is None else key ^ (key >> 64 << 52)
@@ -148,6 +160,8 @@ class NodeTable:
     def detach(self, folder: Folder, name: bytes) -> None:
         """The name has gone, and with it all that was below."""
         node = self.unname(folder, name)
+        if node is not None and folder.watch is not None:
+            self.departed.setdefault((folder, name), node)
         if node is not None and not node.names:
             self.abandon(node)
 
@@ -164,7 +178,7 @@ class NodeTable:
 
     def forget(self, node: Node, count: int) -> None:
         node.lookups -= count
-        if node.lookups <= 0 and node.id != pyfuse3.ROOT_INODE:
+        if node.lookups <= 0 and node.id != ROOT_ID:
             for folder, name, _ in node.names:
                 self.unname(folder, name)
             self.abandon(node)

@@ -5,8 +5,7 @@ but only once. So that lookup holds on to the file that it finds, and the open t
 that file, however fast the host replaces it.
 """
 
-import os
-
+from policyfs.fs.disk.handles import Pin
 from policyfs.fs.tree.nodes import Node
 from policyfs.policy.classifier import Place
 
@@ -17,7 +16,7 @@ class Retry:
     def __init__(self, places: list[Place], node: Node | None) -> None:
         self.paths = {place.path for place in places}
         self.node = node  # the one refused, until a lookup shows that the open came by a name
-        self.held: tuple[Place, int] | None = None
+        self.held: tuple[Place, Pin] | None = None
 
     def is_for(self, node: Node) -> bool:
         if self.held is None:
@@ -35,12 +34,12 @@ class Retries:
             self.finish(next(iter(self.by_thread)))
         self.by_thread[thread] = retry
 
-    def hold(self, thread: int, place: Place, fd: int) -> None:
+    def hold(self, thread: int, place: Place, file: Pin) -> None:
         retry = Retry([place], None)
-        retry.held = (place, os.dup(fd))
+        retry.held = (place, file.pin())
         self.expect(thread, retry)
 
     def finish(self, thread: int) -> None:
         retry = self.by_thread.pop(thread, None)
         if retry and retry.held:
-            os.close(retry.held[1])
+            retry.held[1].close()

@@ -7,21 +7,19 @@ one, and any that changes something, is first left with a setxattr, which a read
 import errno
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import pyfuse3
-from pyfuse3 import RequestContext
 
 from policyfs import __version__
 from policyfs.audit import AuditLog
 from policyfs.fs.disk.trash import Trash
+from policyfs.fs.handlers.context import Context
+from policyfs.fs.kernel.protocol import Request
 from policyfs.fs.tree.nodes import Node
-from policyfs.fs.tree.view import View
-from policyfs.fs.tree.watcher import Watcher
 from policyfs.policy import exact
-from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied, Verdict
-from policyfs.policy.levels import HIDDEN, Level
 
 PREFIX = b"system.policyfs."
 _ASK, _HELD = PREFIX + b"ask.", PREFIX + b"held."
@@ -30,45 +28,46 @@ _ACTIONS = ("trash", "restore")
 
 
 class Questions:
-    def __init__(self, view: View, watcher: Watcher, audit: AuditLog) -> None:
-        self._view = view
-        self._gate = view.gate
-        self._watcher = watcher
+    def __init__(self, fs: Context, audit: AuditLog, before_unmount: Callable[[], None]) -> None:
+        self._before_unmount = before_unmount
+        self._fs = fs
+        self._gate = fs.gate
         self._audit = audit
-        self._trash = Trash(view.gate, view.store)
+        self._trash = Trash(fs.gate, fs.probe, fs.store)
         self._held: dict[tuple[int, bytes], bytes] = {}
 
-    def hold(self, name: bytes, question: bytes, caller: RequestContext) -> None:
+    def hold(self, name: bytes, question: bytes, caller: Request) -> None:
         if not name.startswith(_HELD):
             raise OSError(errno.EPERM, "not a question")
         if len(self._held) >= _MAX_HELD:
             del self._held[next(iter(self._held))]
         self._held[caller.uid, name] = question
 
-    def answer(self, node: Node, name: bytes, caller: RequestContext) -> bytes:
+    def answer(self, name: bytes, caller: Request) -> bytes:
         if name == PREFIX + b"level":
-            return self._level(node).label.encode()
+            return self._level(self._fs.nodes[caller.node]).encode()
         if name == PREFIX + b"info":
             return json.dumps(self._info()).encode()
+        if name == PREFIX + b"rest":
+            self._before_unmount()
+            return b""
         held = self._held.get((caller.uid, name))
         if held is None and not name.startswith(_ASK):
             raise OSError(errno.ENODATA, "no such question")
         # The caller's next call must find the kernel's caches as fresh as this answer.
-        self._watcher.catch_up()
-        self._view.notifier.settle()
+        self._fs.watcher.catch_up()
+        self._fs.notifier.settle()
         answer = self._decide(_parse(name[len(_ASK) :] if held is None else held), held, caller)
         self._held.pop((caller.uid, name), None)
         return json.dumps(answer).encode()
 
-    def _level(self, node: Node) -> Level:
-        if node is self._view.top:
-            return self._view.root.place.level
-        places = [self._gate.existing(place)[0] for place in self._view.places(node)]
-        level = max(place.level for place in places)
-        if level is HIDDEN:
-            self._view.notifier.drop_attributes(node)
+    def _level(self, node: Node) -> str:
+        tree = self._fs.tree
+        level = tree.root.place.level if node is tree.top else self._gate.level(tree.places(node))
+        if level is None:
+            self._fs.notifier.drop_attributes(node)
             raise OSError(errno.ENOENT, "hidden")
-        return level
+        return level.label
 
     def _info(self) -> dict[str, Any]:
         policy = self._gate.policy
@@ -83,7 +82,7 @@ class Questions:
         }
 
     def _decide(
-        self, request: exact.Request, held: bytes | None, caller: RequestContext
+        self, request: exact.Request, held: bytes | None, caller: Request
     ) -> dict[str, Any]:
         try:
             if request.operation == "settle":
@@ -96,8 +95,7 @@ class Questions:
         except Denied as denied:
             decision = denied.decision
             self._audit.record(decision, caller.pid, caller.uid)
-            if self._gate.allowed:
-                self._gate.allowed.clear()
+            self._fs.note_no_attempt()
             if decision.verdict is Verdict.MISSING:
                 return {"errno": errno.ENOENT}
             return {
@@ -107,8 +105,7 @@ class Questions:
             }
         except OSError as error:
             return {"errno": error.errno or errno.EIO, "message": error.strerror}
-        if self._gate.allowed:
-            self._gate.allowed.clear()  # nothing has been done yet
+        self._fs.note_no_attempt()  # nothing has been done yet
         return {
             "path": place.path,
             "destination": target and target.path,
@@ -121,23 +118,14 @@ class Questions:
             self._trash.put(place, bool(request.recursive))
         else:
             self._trash.restore(place)
-        self._watcher.changed_behind_kernel(place.path)
+        self._fs.watcher.changed_behind_kernel(place.path)
         return place.path
 
-    def _walk_for(self, caller: RequestContext) -> exact.Walk:
-        """Another user must not learn through us where the links in a private folder lead."""
+    def _walk_for(self, caller: Request) -> exact.Walk:
         if caller.uid in (0, os.geteuid()):
-            return exact.Walk(shortcut=self._view.nearest_folder)
-
-        def entering(folder: Place) -> None:
-            inside = self._view.classifier.roots.contain(folder.path)
-            if inside and (found := self._gate.existing(folder)[1]):
-                in_group = found.st_gid in {caller.gid, *pyfuse3.get_sup_groups(caller.pid)}
-                bit = 0o100 if found.st_uid == caller.uid else 0o010 if in_group else 0o001
-                if not found.st_mode & bit:
-                    raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-
-        return exact.Walk(entering)
+            return exact.Walk(shortcut=self._fs.tree.nearest_folder)
+        groups = {caller.gid, *pyfuse3.get_sup_groups(caller.pid)}
+        return exact.Walk(lambda folder: self._gate.search_as(folder, caller.uid, groups))
 
 
 def _parse(question: bytes) -> exact.Request:

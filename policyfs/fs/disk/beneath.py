@@ -1,0 +1,72 @@
+"""Turns a path into a descriptor, for the store and the probe.
+
+Every path is opened from its root's descriptor with openat2, following no symlink, and anew for
+each request: a kept descriptor would follow a folder that the host has moved out of reach.
+What comes after is one `*at` call on a single name, or a call on the descriptor itself.
+"""
+
+import errno
+import os
+
+from policyfs.fs.disk.own_mounts import OwnMounts
+from policyfs.linux.descriptor import Descriptor
+from policyfs.linux.syscalls import open_beneath
+from policyfs.policy.disk import MAX_PATH_BYTES
+from policyfs.policy.levels import PolicyError
+from policyfs.policy.roots import Roots
+
+_PATH_MAX = 4096
+PIN = os.O_PATH | os.O_NOFOLLOW
+PIN_FOLDER = os.O_PATH | os.O_DIRECTORY
+READ_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+# If the host has put a FIFO or a terminal in a file's place, opening it must do nothing.
+HARMLESS = os.O_NONBLOCK | os.O_NOCTTY
+
+
+class Beneath:
+    def __init__(self, roots: Roots) -> None:
+        self.roots = roots
+        self._by_prefix: list[tuple[str, int]] = []
+        for path in sorted(roots.paths, key=len, reverse=True):
+            try:
+                self._by_prefix.append((path.rstrip("/") + "/", os.open(path, PIN_FOLDER)))
+                os.close(open_beneath(self._by_prefix[-1][1], b".", PIN))
+            except OSError as error:
+                needs = "; Linux 5.6 or later is needed" if error.errno == errno.ENOSYS else ""
+                raise PolicyError(f"the root {path}: {error.strerror}{needs}") from None
+        self.own_mounts = OwnMounts([fd for _, fd in self._by_prefix])
+
+    def open(self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
+        for prefix, root in self._by_prefix:
+            if path.startswith(prefix) or path == prefix[:-1]:
+                relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
+                mounts = self.own_mounts
+                if mounts.names and not mounts.names.isdisjoint(names := relative.split(b"/")):  # noqa: SIM102
+                    if mounts.crossed(root, names):
+                        relative = b""  # names no file
+                if len(relative) < _PATH_MAX:
+                    return open_beneath(root, relative, flags, mode, expected)
+                return _open_long(root, relative, flags, mode, expected)
+        raise OSError(errno.EXDEV, "outside the roots")
+
+    def folder(self, path: str, flags: int = PIN_FOLDER) -> Descriptor:
+        return Descriptor(self.open(path, flags))
+
+    def above(self, path: str) -> tuple[Descriptor, str]:
+        """The folder that holds a path, and the name in it."""
+        folder, _, name = path.rpartition("/")
+        return self.folder(folder or "/"), name
+
+
+def _open_long(at: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]) -> int:
+    """A path that is too long for one call, as happens when a program descends step by step."""
+    if len(relative) > MAX_PATH_BYTES:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+    cut = relative.rfind(b"/", 0, _PATH_MAX)
+    if len(relative) < _PATH_MAX or cut < 0:
+        return open_beneath(at, relative, flags, mode, expected)
+    part = open_beneath(at, relative[:cut], PIN_FOLDER, 0, expected)
+    if part < 0:
+        return part
+    with Descriptor(part):
+        return _open_long(part, relative[cut + 1 :], flags, mode, expected)

@@ -1,0 +1,109 @@
+"""Files that are held: pinned, to be looked at, or open, to be read and written.
+
+Their descriptors are for this folder's modules only.
+"""
+
+import errno
+import fcntl
+import os
+from typing import Self
+
+from policyfs.linux import syscalls
+from policyfs.linux.paths import through
+from policyfs.policy.permits import ChangePermit
+
+
+class Pin:
+    """Stays on one file, whatever becomes of its name. It gives access to nothing but `stat`."""
+
+    __slots__ = ("fd",)
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self.fd)
+
+    def pin(self) -> "Pin":
+        return Pin(os.dup(self.fd))
+
+    def path_now(self) -> str:
+        """Where the file is, or was when it was deleted."""
+        path = os.readlink(through(self.fd))
+        return path if self.stat().st_nlink else path.removesuffix(" (deleted)")
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Handle(Pin):
+    """An open file. Only the store makes one, for a permit, and the kernel holds it to `flags`."""
+
+    __slots__ = ("flags",)
+
+    bypasses_cache = False  # True: the kernel keeps none of its pages, so each read comes here
+
+    def __init__(self, fd: int, flags: int) -> None:
+        self.fd = fd
+        self.flags = flags
+
+    def read(self, size: int, offset: int) -> bytes:
+        return os.pread(self.fd, size, offset)
+
+    def seek(self, offset: int, whence: int) -> int:
+        return os.lseek(self.fd, offset, whence)
+
+    def has_writers(self) -> bool:
+        """A lease is refused while anyone has the file open for writing."""
+        try:
+            fcntl.fcntl(self.fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(self.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN
+        return False
+
+    def write(self, data: bytes | memoryview, offset: int) -> int:
+        return os.pwrite(self.fd, data, offset)
+
+    def truncate(self, _: ChangePermit, size: int) -> None:
+        os.ftruncate(self.fd, size)
+
+    def allocate(self, _: ChangePermit, mode: int, offset: int, length: int) -> None:
+        syscalls.allocate(self.fd, mode, offset, length)
+
+    def copy_from(self, _: ChangePermit, at: int, source: "Handle", offset: int, size: int) -> int:
+        if source.bypasses_cache:  # its `read` has a say; the kernel falls back on that
+            raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
+        return os.copy_file_range(source.fd, self.fd, size, offset, at)
+
+    def sync(self, data_only: bool) -> None:
+        """Slow, so for a thread."""
+        (os.fdatasync if data_only else os.fsync)(self.fd)
+
+
+class MadeFile(Handle):
+    """Content that we made, read in place of a real file's."""
+
+    __slots__ = ("_real",)
+
+    def __init__(self, content: bytes, real: os.stat_result) -> None:
+        with open(os.memfd_create("policyfs"), "wb") as memory:
+            memory.write(content)
+            super().__init__(os.open(through(memory.fileno()), os.O_RDONLY), os.O_RDONLY)
+        self._real = real
+
+    def stat(self) -> os.stat_result:
+        return resized(self._real, os.fstat(self.fd).st_size)
+
+
+def resized(found: os.stat_result, size: int) -> os.stat_result:
+    """The same attributes, with nothing left of the real size."""
+    named = {name: getattr(found, name) for name in dir(found) if name.endswith(("time", "_ns"))}
+    named |= {"st_blksize": found.st_blksize, "st_blocks": -(-size // 512), "st_rdev": 0}
+    return os.stat_result((*found[:6], size, *found[7:]), named)

@@ -1,0 +1,149 @@
+"""What can be learnt of the real files without a permit, because decisions are made from it.
+
+It changes nothing, and what it finds reaches a caller only through the gate.
+"""
+
+import codecs
+import errno
+import os
+import time
+from collections.abc import Iterator
+from stat import S_ISDIR, S_ISREG
+
+from policyfs.fs.disk.beneath import HARMLESS, PIN, PIN_FOLDER, READ_FOLDER, Beneath
+from policyfs.fs.disk.handles import Pin
+from policyfs.fs.disk.volumes import Volumes
+from policyfs.linux import syscalls
+from policyfs.linux.descriptor import Descriptor
+from policyfs.linux.paths import through
+from policyfs.policy.names import fold
+from policyfs.policy.roots import Roots
+
+# ELOOP: the host has put a symlink in a folder's place.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class Probe:
+    def __init__(self, roots: Roots) -> None:
+        self.beneath = beneath = Beneath(roots)
+        self.own_mounts = beneath.own_mounts
+        self._open, self._folder = beneath.open, beneath.folder
+        self._roots = roots
+        self._volumes = Volumes()
+        self._spellings: tuple[str, float, dict[str, str]] = ("", 0, {})
+        self._slash = os.open("/", PIN_FOLDER)
+
+    def pin(self, path: str) -> Pin:
+        return Pin(self._open(path, PIN))
+
+    def pin_folder(self, path: str) -> Pin:
+        return Pin(self._open(path, PIN_FOLDER))
+
+    def pinned(self, path: str) -> Descriptor:
+        return Descriptor(self._open(path, PIN))
+
+    def watch(self, inotify: int, folder: str, mask: int) -> int | None:
+        """None on a volume that changes without this kernel knowing."""
+        with self._folder(folder) as fd:
+            if self._volumes.is_local(fd, os.fstat(fd).st_dev):
+                return syscalls.inotify_add_watch(inotify, through(fd), mask)
+        return None
+
+    def stat(self, path: str) -> os.stat_result | None:
+        fd = self._open(path, PIN, 0, _ABSENT)
+        if fd < 0:
+            return None
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
+
+    def link_text(self, path: str) -> str | None:
+        try:
+            if self._roots.contain(path):
+                with Descriptor(self._open(path, PIN)) as fd:
+                    return os.readlink("", dir_fd=fd)
+            # A link may leave the roots and come back. Those in /proc would mean the daemon's own.
+            names = os.fsencode(path).split(b"/")[1:]
+            if path.startswith("/proc/") or self.own_mounts.crossed(self._slash, names):
+                return None
+            return os.readlink(path)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
+            return None
+
+    def _names(self, folder: str) -> list[str]:
+        with self._folder(folder, READ_FOLDER) as fd:
+            return os.listdir(fd)
+
+    def kinds(self, folder: str) -> list[tuple[str, bool]]:
+        """Each name, and whether it is a folder."""
+        with self._folder(folder, READ_FOLDER) as fd, os.scandir(fd) as entries:
+            return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+
+    def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+        with Pin(self._open(folder, READ_FOLDER)) as at:
+            for name in os.listdir(at.fd):
+                if found := self.stat_in(at, os.fsencode(name)):
+                    yield name, found
+
+    def stat_in(self, folder: Pin, name: bytes) -> os.stat_result | None:
+        if name in self.own_mounts.names and self.own_mounts.crossed(folder.fd, [name]):
+            return None
+        try:
+            return os.lstat(name, dir_fd=folder.fd)
+        except FileNotFoundError:
+            return None
+
+    def read_start(self, path: str, size: int) -> bytes:
+        with Descriptor(self._open(path, os.O_RDONLY | HARMLESS)) as fd:
+            return os.read(fd, size)
+
+    def is_utf8(self, path: str) -> bool:
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            with Descriptor(self._open(path, os.O_RDONLY | HARMLESS)) as fd:
+                while S_ISREG(os.fstat(fd).st_mode) and (chunk := os.read(fd, 1 << 18)):
+                    decoder.decode(chunk)
+            decoder.decode(b"", final=True)
+        except FileNotFoundError:
+            return True  # about to be created, empty
+        except (OSError, UnicodeDecodeError):
+            return False
+        return True
+
+    def folds(self, folder: str) -> bool | None:
+        if not self._roots.contain(folder):
+            return False
+        try:
+            with self._folder(folder, READ_FOLDER) as fd:
+                folds = self._volumes.folds(fd, os.fstat(fd).st_dev, self.own_mounts.names)
+        except OSError as error:
+            if error.errno not in (*_ABSENT, errno.EACCES, errno.ENAMETOOLONG):
+                raise
+            folds = None
+        # With no evidence even in the root, folding is the guess that restricts more.
+        return True if folds is None and folder in self._roots.paths else folds
+
+    def spelling(self, folder: str, name: str) -> str | None:
+        if self.stat(os.path.join(folder, name)) is None:
+            return name
+        known, until, spellings = self._spellings
+        if known == folder and time.monotonic() < until and name in spellings:
+            return name
+        listed = self._names(folder)
+        spellings = {each: fold(each) for each in listed}
+        self._spellings = (folder, time.monotonic() + 1, spellings)
+        if name in spellings:
+            return name
+        folded = fold(name)
+        return next((each for each in listed if spellings[each] == folded), None)
+
+    def statfs(self) -> os.statvfs_result:
+        with self._folder(self._roots.paths[0]) as fd:
+            return os.statvfs(fd)
+
+
+def is_folder(found: os.stat_result | None) -> bool:
+    return found is not None and S_ISDIR(found.st_mode)

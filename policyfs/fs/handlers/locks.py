@@ -1,0 +1,91 @@
+"""flock, POSIX and OFD locks.
+
+Whoever gets a lock must see what its last holder wrote, so the kernel's pages of the file are
+dropped then, as on NFS. Changed pages of a mapping are written back before a lock is given up.
+"""
+
+import errno
+import fcntl
+from collections.abc import Sequence
+
+from policyfs.fs.disk.handles import Handle
+from policyfs.fs.disk.locks import RangeLocks, guards_shared_memory, lock_whole
+from policyfs.fs.handlers.context import Context
+from policyfs.fs.kernel.dispatch import Deferred
+from policyfs.fs.kernel.protocol import LOCK
+from policyfs.fs.tree.nodes import Node
+from policyfs.linux.file_locks import Attempt, Lock
+from policyfs.policy.waiting import wait_for
+
+
+def get_lock(fs: Context, handle: int, owner: int, lock: Lock) -> bytes:
+    node, file, _ = fs.open_files[handle]
+    locks, stale = _range_locks(fs, node, file, lock)
+    if locks is None:
+        return LOCK.pack(*lock._replace(kind=fcntl.F_WRLCK, pid=0))
+    found = locks.conflict(owner, file, lock) or lock._replace(kind=fcntl.F_UNLCK)
+    if stale:
+        _drop_pages(fs, stale, None, LOCK.pack(*found))
+    return LOCK.pack(*found)
+
+
+def set_lock(fs: Context, handle: int, owner: int | None, lock: Lock, waits: bool) -> None:
+    """With no owner it is a flock."""
+    node, file, _ = fs.open_files[handle]
+    locks, stale = fs.range_locks.get(node), list[Node]()
+    is_coherent = locks is not None and locks.is_claimed  # nobody but the mount's users has it
+    could_write = owner is None or (locks is not None and locks.has_locked_to_write(owner))
+    if could_write and lock.kind != fcntl.F_WRLCK and node in fs.mappable and not is_coherent:
+        wait_for("pages", lambda: fs.device.invalidate_pages(node.id))
+    if owner is None:
+        attempt = lock_whole(file, lock.kind)
+    else:
+        locks, stale = _range_locks(fs, node, file, lock)
+        if locks is None:
+            raise OSError(errno.EBUSY if waits else errno.EAGAIN, "mapped outside this mount")
+        attempt = locks.attempt(owner, file, lock)
+    is_granted = attempt.now()
+    if not is_granted and not waits:
+        raise OSError(errno.EAGAIN, "locked")
+    if not is_granted or (lock.kind != fcntl.F_UNLCK and not is_coherent):
+        stale = stale or ([] if is_coherent else [node])
+        _drop_pages(fs, stale, None if is_granted else attempt, b"")
+
+
+def flush(fs: Context, handle: int, owner: int) -> None:
+    node = fs.open_files[handle].node
+    if locks := fs.range_locks.get(node):
+        locks.drop_owner(owner)
+
+
+def released(fs: Context, node: Node, file: Handle) -> None:
+    fs.range_locks[node].drop_handle(file)
+    if not node.opens:
+        del fs.range_locks[node]
+
+
+def _range_locks(
+    fs: Context, node: Node, file: Handle, lock: Lock
+) -> tuple[RangeLocks | None, list[Node]]:
+    """None if others share the file's memory. With a new claim, the files whose pages are stale."""
+    locks = fs.range_locks.get(node) or fs.range_locks.setdefault(node, RangeLocks())
+    if locks.owners or not node.names or not guards_shared_memory(node.names[0].name, lock):
+        return locks, []
+    if not locks.claim(file):
+        return None, []
+    # The database and its log lie beside it, and are read with no further lock of their own.
+    return locks, [each for each in node.names[0].folder.children.values() if each.opens]
+
+
+def _drop_pages(fs: Context, nodes: Sequence[Node], awaited: Attempt | None, reply: bytes) -> None:
+    def finish() -> bytes:
+        if awaited:
+            awaited.wait()
+        for node in nodes:
+            node.attributes, node.cached = None, 0
+            fs.device.invalidate_pages(node.id)
+        return reply
+
+    if awaited:
+        awaited.is_waiting = True
+    raise Deferred(finish, awaited.cancel if awaited else None)

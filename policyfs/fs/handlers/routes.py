@@ -1,0 +1,151 @@
+"""Which requests go straight from the wire to their handlers, and how their bodies are read.
+
+These are the ones that pyfuse3 has no handler or no flags for, and the bulk and hot ones. All
+others go through pyfuse3 (operations.py).
+"""
+
+from collections.abc import Callable
+from functools import partial
+from struct import Struct
+
+from policyfs.fs.handlers import contents, listings, locks, lookups, metadata, names, opening
+from policyfs.fs.handlers.context import Context
+from policyfs.fs.kernel import protocol
+from policyfs.fs.kernel.dispatch import Route
+from policyfs.fs.kernel.protocol import BODY, AttributeChange, Message, Opcode, Request
+from policyfs.fs.tree.tree import stale
+from policyfs.linux.file_locks import Lock
+
+
+def _body(layout: str) -> Callable[[Message], tuple[int, ...]]:
+    return Struct(f"{BODY}x{layout}").unpack_from
+
+
+_NUMBER = Struct("Q")
+_number, _flags, _handle_and_owner = _body("Q"), _body("I"), _body("Q8xQ")
+_create_in, _read_in, _write_in = _body("III"), _body("QQI12xI"), _body("QQ4xI8xI")
+_lock_in, _seek_in = _body("QQQQIII"), _body("QQI")
+_allocate_in, _copy_in = _body("QQQI"), _body("QQ8xQQQ")
+_CREATED_NAME, _WRITTEN_DATA, _FORGOTTEN = BODY + 16, BODY + 40, BODY + 8
+
+# The kernel repeats these after ESTALE, since they came by a path.
+_BY_PATH = (
+    *(Opcode.OPEN, Opcode.OPENDIR, Opcode.READLINK, Opcode.SETATTR, Opcode.CREATE),
+    *(Opcode.MKDIR, Opcode.MKNOD, Opcode.SYMLINK, Opcode.UNLINK, Opcode.RMDIR),
+)
+_BY_TWO_PATHS = (Opcode.RENAME, Opcode.RENAME2, Opcode.LINK)
+
+
+def direct_routes(fs: Context) -> dict[int, Route]:
+    def lookup(request: Request, message: Message) -> bytes:
+        return lookups.lookup(fs, request, bytes(message[BODY:-1]))
+
+    def forget(request: Request, message: Message) -> None:
+        lookups.forget(fs, request.node, *_number(message))
+
+    def forget_many(_: Request, message: Message) -> None:
+        for node, count in Struct("QQ").iter_unpack(message[_FORGOTTEN:]):
+            lookups.forget(fs, node, count)
+
+    def getattr_(request: Request, _: Message) -> bytes:
+        return protocol.attributes_reply(lookups.getattr_(fs, request.node))
+
+    def setattr_(request: Request, message: Message) -> bytes:
+        change = AttributeChange._make(protocol.SETATTR_IN.unpack_from(message, BODY))
+        return protocol.attributes_reply(metadata.setattr_(fs, request.node, change))
+
+    def unlink(request: Request, message: Message) -> bytes:
+        names.remove(fs, request.node, bytes(message[BODY:-1]), is_folder=False)
+        return b""
+
+    def open_(request: Request, message: Message) -> bytes:
+        return opening.open_(fs, request, _flags(message)[0])
+
+    def create(request: Request, message: Message) -> bytes:
+        return opening.create(fs, request, bytes(message[_CREATED_NAME:-1]), *_create_in(message))
+
+    def create_unnamed(request: Request, message: Message) -> bytes:
+        return opening.create_unnamed(fs, request, *_create_in(message))
+
+    def release(_: Request, message: Message) -> bytes:
+        opening.release(fs, _number(message)[0])
+        return b""
+
+    def read(_: Request, message: Message) -> bytes:
+        return contents.read(fs, *_read_in(message))
+
+    def write(_: Request, message: Message) -> bytes:
+        handle, offset, origin, flags = _write_in(message)
+        return contents.write(fs, handle, offset, message[_WRITTEN_DATA:], origin, flags)
+
+    def seek(_: Request, message: Message) -> bytes:
+        return _NUMBER.pack(contents.seek(fs, *_seek_in(message)))
+
+    def allocate(_: Request, message: Message) -> bytes:
+        contents.allocate(fs, *_allocate_in(message))
+        return b""
+
+    def copy_range(_: Request, message: Message) -> bytes:
+        return protocol.WRITTEN.pack(contents.copy_range(fs, *_copy_in(message)))
+
+    def flush(_: Request, message: Message) -> bytes:
+        locks.flush(fs, *_handle_and_owner(message))
+        return b""
+
+    def get_lock(_: Request, message: Message) -> bytes:
+        handle, owner, *lock, _flags = _lock_in(message)
+        return locks.get_lock(fs, handle, owner, Lock(*lock))
+
+    def set_lock(_: Request, message: Message, waits: bool = False) -> bytes:
+        handle, owner, *lock, flags = _lock_in(message)
+        locks.set_lock(fs, handle, None if flags & protocol.IS_FLOCK else owner, Lock(*lock), waits)
+        return b""
+
+    def opendir(request: Request, _: Message) -> bytes:
+        return listings.opendir(fs, request.node)
+
+    def readdir(_: Request, message: Message) -> bytes:
+        return listings.readdir(fs, *_read_in(message)[:3])
+
+    def releasedir(_: Request, message: Message) -> bytes:
+        listings.releasedir(fs, _number(message)[0])
+        return b""
+
+    return {
+        Opcode.LOOKUP: lookup,
+        Opcode.FORGET: forget,
+        Opcode.BATCH_FORGET: forget_many,
+        Opcode.GETATTR: getattr_,
+        Opcode.SETATTR: setattr_,
+        Opcode.UNLINK: unlink,
+        Opcode.OPEN: open_,
+        Opcode.CREATE: create,
+        Opcode.TMPFILE: create_unnamed,
+        Opcode.RELEASE: release,
+        Opcode.READ: read,
+        Opcode.WRITE: write,
+        Opcode.LSEEK: seek,
+        Opcode.FALLOCATE: allocate,
+        Opcode.COPY_FILE_RANGE: copy_range,
+        Opcode.FLUSH: flush,
+        Opcode.GETLK: get_lock,
+        Opcode.SETLK: set_lock,
+        Opcode.SETLKW: partial(set_lock, waits=True),
+        Opcode.OPENDIR: opendir,
+        Opcode.READDIRPLUS: readdir,
+        Opcode.RELEASEDIR: releasedir,
+    }
+
+
+def refuse_if_misdirected(fs: Context, request: Request, message: Message) -> None:
+    """Just after the host has moved a folder, a request may have come by its old name."""
+    if request.opcode in _BY_TWO_PATHS:
+        ids = [request.node, *_number(message)]
+    elif request.opcode in _BY_PATH:
+        ids = [request.node]
+    else:
+        return
+    if request.opcode == Opcode.SETATTR and fs.nodes[request.node].opens:
+        return  # it may have come by a descriptor
+    if sum(fs.watcher.moves.may_be_misdirected(fs.nodes[each], request.pid) for each in ids):
+        raise stale()

@@ -1,0 +1,106 @@
+"""Makes nodes of the real files that pass the gate, and checks that they still are those files."""
+
+import errno
+import os
+from stat import S_IFDIR, S_IFMT
+
+from policyfs.fs.disk.probe import Probe
+from policyfs.fs.kernel.notifier import Notifier
+from policyfs.fs.kernel.protocol import Entry
+from policyfs.fs.tree.attributes import Attributes
+from policyfs.fs.tree.nodes import Folder, Name, Node, stamp_of
+from policyfs.fs.tree.tree import Tree, stale
+from policyfs.fs.tree.watches import Watches
+from policyfs.policy.classifier import Place
+from policyfs.policy.decision import StatDetail
+from policyfs.policy.gate import Gate
+
+_TYPE_ONLY = StatDetail.TYPE_ONLY
+
+
+class Entries:
+    def __init__(
+        self, gate: Gate, probe: Probe, notifier: Notifier, watches: Watches, tree: Tree
+    ) -> None:
+        self.attributes = Attributes(gate, probe, tree.nodes)
+        self._gate = gate
+        self._probe = probe
+        self._notifier = notifier
+        self._watches = watches
+        self._tree = tree
+        self._table = tree.table
+
+    def enter(
+        self, folder: Folder, name: bytes, place: Place, found: os.stat_result
+    ) -> tuple[Node, Entry]:
+        """The node for a name, or `Denied`. The caller counts the lookup."""
+        effective = self._gate.current_effective(place, found)
+        return self.admit(folder, name, place, found, effective, self._gate.stat(effective, found))
+
+    def admit(
+        self,
+        folder: Folder,
+        name: bytes,
+        place: Place,
+        found: os.stat_result,
+        effective: Place,
+        detail: StatDetail,
+    ) -> tuple[Node, Entry]:
+        kind = S_IFMT(found.st_mode)
+        key = None if detail is _TYPE_ONLY else self._table.key_of(found)
+        node = folder.children.get(name)
+        if node is None or node.key != key or node.kind != kind or not node.suits(effective):
+            node = self.node_for(key, kind, effective)
+            self._table.attach(folder, name, place, node)
+            if folder.missing:
+                self._watches.note_present(folder, name)
+            if kind == S_IFDIR and key is not None:
+                assert isinstance(node, Folder)
+                self._watches.add(node)
+                found = self._probe.stat(place.path) or found  # it may have changed before that
+        return node, self.attributes.describe(node, effective, found, detail, folder, name)
+
+    def node_for(self, key: int | None, kind: int, place: Place) -> Node:
+        table = self._table
+        known = None if key is None or kind == S_IFDIR else table.find(key)
+        if known is not None:
+            alive = known.kind == kind and known.suits(place) and (known.names or known.opens)
+            if alive and all(self._still_names(name, known) for name in known.names):
+                return known
+            # The inode was reused or renamed, and the kernel may reach `known` by an old name.
+            if known.names:
+                self._tree.drop_node(known)
+            table.rekey(known, None)
+        node_id = table.free_id(key, place)
+        node = Folder(node_id, key, kind, place) if kind == S_IFDIR else Node(node_id, key, kind)
+        table.add(node)
+        return node
+
+    def confirm(self, node: Node, found: os.stat_result | None) -> os.stat_result:
+        """Checks that what was found at a node's first name is still that node's file.
+
+        If not, a node that nobody holds open becomes the new file. For any other, ESTALE makes the
+        kernel look the name up again.
+        """
+        if len(node.names) > 1 and not all(self._still_names(name, node) for name in node.names):
+            self._tree.drop_node(node)
+            raise stale()
+        if found is None:
+            raise OSError(errno.ENOENT, "it has gone")
+        key, kind = self._table.key_of(found), S_IFMT(found.st_mode)
+        if (key == node.key and kind == node.kind) or node is self._tree.root:
+            return found
+        if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
+            self._tree.drop_node(node)
+            raise stale()
+        self._table.rekey(node, key)
+        return found
+
+    def expire_if_changed(self, node: Node, found: os.stat_result) -> None:
+        """For a change that sent no event. Not in getattr, whose answer the kernel would ignore."""
+        if node.stamp and (node.attributes or not node.last) and stamp_of(found) != node.stamp:
+            self._notifier.drop_attributes(node)
+
+    def _still_names(self, name: Name, node: Node) -> bool:
+        found = self._probe.stat(name.place.path)
+        return found is not None and self._table.key_of(found) == node.key

@@ -1,0 +1,98 @@
+"""Sorts the host's changes from the mount's own, for the inotify watchers inside the mount.
+
+Both cause events on the real folders. Handlers note theirs here, and the events of a call are
+queued before it returns, so whatever else is in the queue came from the host.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from policyfs.fs.disk import inotify
+from policyfs.fs.tree.nodes import Folder, Node, NodeTable
+from policyfs.policy.waiting import wait_for
+
+MAX_QUEUED = 100_000
+_REPLAYER_SECONDS = 1  # after that it is taken to have died
+_CONTENT_EVENTS = (inotify.MODIFY, inotify.ATTRIB, inotify.CLOSE_WRITE)
+
+
+class Spot(NamedTuple):
+    folder: Folder
+    name: bytes
+    former: Node | None  # what the kernel knew under the name
+
+
+class Change(NamedTuple):
+    event: int  # one of inotify's; MOVED_FROM for a whole rename
+    is_folder: bool
+    spot: Spot
+    target: Spot | None = None
+
+
+class HostChanges:
+    def __init__(self, table: NodeTable) -> None:
+        self.queue: deque[Change] = deque()
+        self.on_queued: Callable[[], None] | None = None  # None if nobody could be watching
+        self.own_files: set[Node] = set()  # written or changed through the mount
+        self.touched: Node | None = None
+        self._untouched = threading.Event()
+        self._own_names: dict[tuple[Folder, bytes], int] = {}  # how many events each will cause
+        self._table = table
+        self._halves: dict[int, tuple[int, Change]] = {}  # by cookie: where in the queue, and what
+        self._queued_content: set[tuple[int, Folder, bytes]] = set()
+
+    def note_own(self, folder: Folder, name: bytes) -> None:
+        """After a handler has made, removed or moved a name."""
+        if folder.watch is not None:
+            self._own_names[folder, name] = self._own_names.get((folder, name), 0) + 1
+
+    def note_event(self, folder: Folder, name: bytes, mask: int, cookie: int) -> None:
+        """Before the node table has followed it."""
+        event, own = mask & ~inotify.IS_FOLDER, self._own_names.get((folder, name))
+        if own and event & inotify.NAME_EVENTS:
+            self._own_names[folder, name] = own - 1
+            return
+        node = folder.children.get(name)
+        if event in _CONTENT_EVENTS:
+            key = (event, folder, name)
+            if own is not None or node in self.own_files or key in self._queued_content:
+                return
+        if self.on_queued is None or not name or len(self.queue) >= MAX_QUEUED:
+            return
+        spot = Spot(folder, name, self._table.departed.get((folder, name), node))
+        change = Change(event, event != mask, spot)
+        if event in _CONTENT_EVENTS:
+            self._queued_content.add((event, folder, name))
+        elif event == inotify.MOVED_FROM:
+            self._halves[cookie] = (len(self.queue), change)
+        elif event == inotify.MOVED_TO and cookie in self._halves:
+            position, first = self._halves.pop(cookie)
+            self.queue[position] = first._replace(target=spot)
+            return
+        self.queue.append(change)
+
+    def end_batch(self) -> None:
+        """When the real folders' events have all been read."""
+        self.own_files.clear()
+        self._own_names.clear()
+        self._halves.clear()
+        self._queued_content.clear()
+        self._table.departed.clear()
+        if self.queue and self.on_queued:
+            self.on_queued()
+
+    def touch(self, node: Node | None) -> None:
+        """From a replayed change of a file's times until the replayer's next request."""
+        if self.touched:
+            self._untouched.set()
+        if node:
+            self._untouched = threading.Event()
+        self.touched = node
+
+    def wait_until_untouched(self) -> None:
+        """The kernel takes the size from that reply whenever it gets to it, over any newer one."""
+        if not wait_for(self._untouched, partial(self._untouched.wait, _REPLAYER_SECONDS)):
+            self.touch(None)

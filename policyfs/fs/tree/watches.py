@@ -1,0 +1,56 @@
+"""Which folders inotify watches for us. Only there may the kernel remember things for long."""
+
+from policyfs.fs.disk import inotify
+from policyfs.fs.disk.inotify import Inotify
+from policyfs.fs.disk.probe import Probe
+from policyfs.fs.kernel.notifier import Notifier
+from policyfs.fs.tree.nodes import UNWATCHED, WATCHED, Folder
+
+_EVENTS = inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE | inotify.NAME_EVENTS
+
+
+class Watches:
+    def __init__(self, probe: Probe, notifier: Notifier, answers_last: bool) -> None:
+        self.inotify = Inotify(probe, _EVENTS, 0.5)
+        self.folders: dict[int, list[Folder]] = {}
+        self.answers_last = answers_last  # the policy gives the same answer each time
+        self.absent_names = 0  # that the kernel remembers
+        self._notifier = notifier
+
+    def add(self, folder: Folder) -> None:
+        folder.watch = self.inotify.watch(folder.place.path)
+        if folder.watch is not None:
+            self.folders.setdefault(folder.watch, []).append(folder)
+        if self.answers_last:
+            folder.timeout = UNWATCHED if folder.watch is None else WATCHED
+
+    def remove(self, folder: Folder) -> None:
+        self.absent_names -= len(folder.missing)
+        folder.missing.clear()
+        folder.listing = None
+        folder.timeout = min(folder.timeout, UNWATCHED)
+        if folder.watch is not None:
+            sharing = self.folders[folder.watch]
+            sharing.remove(folder)
+            if not sharing:
+                del self.folders[folder.watch]
+                self.inotify.unwatch(folder.watch)
+            folder.watch = None
+
+    def note_absent(self, folder: Folder, name: bytes) -> None:
+        if name not in folder.missing:
+            folder.missing.add(name)
+            self.absent_names += 1
+
+    def note_present(self, folder: Folder, name: bytes) -> bool:
+        """Returns whether the kernel was told that the name is absent."""
+        if name not in folder.missing:
+            return False
+        folder.missing.remove(name)
+        self.absent_names -= 1
+        return True
+
+    def forget_absent(self, folder: Folder) -> None:
+        self.absent_names -= len(folder.missing)
+        while folder.missing:
+            self._notifier.drop_name(folder, folder.missing.pop())
