@@ -29,6 +29,9 @@ _OPTIONS = (
     # Newer versions close every descriptor but the standard ones.
     *("--netns", "/proc/self/fd/0", "--no-netns-quit", "--pid", "/proc/self/fd/1"),
 )
+# The least, the first and the most. Debian 13's pasta drops what the host's socket has no room
+# for, and with more than this under way an upload stalls for seconds.
+_SEND_BUFFER_BYTES = "4096 16384 262144"
 _TUN = "/dev/net/tun"
 
 
@@ -58,9 +61,7 @@ class Pasta:
             stderr=subprocess.PIPE,
             preexec_fn=prepare,  # noqa: PLW1509 (it takes no lock)
         )
-        with contextlib.suppress(OSError):  # a container's /proc/sys is read-only
-            may_ping = Path("/proc/sys/net/ipv4/ping_group_range")
-            namespace.call(lambda: may_ping.write_text(f"{gid} {gid}"))
+        namespace.call(lambda: _tune(gid))
 
     def wait_until_ready(self) -> None:
         assert self._process.stdout
@@ -78,6 +79,12 @@ class Pasta:
     def stop(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def _tune(gid: int) -> None:
+    with contextlib.suppress(OSError):  # a container's /proc/sys is read-only
+        Path("/proc/sys/net/ipv4/tcp_wmem").write_text(_SEND_BUFFER_BYTES)
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text(f"{gid} {gid}")
 
 
 def _ipv6_options() -> list[str]:
