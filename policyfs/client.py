@@ -104,9 +104,14 @@ class Mount:
     def restore(self, path: str) -> None:
         self._act(["restore", path, None, None, None])
 
-    def _act(self, question: list[Any]) -> None:
-        self._exchange(question, hold=True)
+    def journal(self, operation: str, path: str, root: str) -> dict[str, Any]:
+        """Lists ("changes") or undoes ("undo") this identity's changes, and none outside `root`."""
+        return self._act([operation, path, root, None, None])
+
+    def _act(self, question: list[Any]) -> dict[str, Any]:
+        answer = self._exchange(question, hold=True)
         self._exchange(["settle", "/", None, None, None])
+        return answer
 
     def _exchange(self, question: list[Any], hold: bool = False) -> dict[str, Any]:
         text = os.fsencode(json.dumps(question, ensure_ascii=False, separators=(",", ":")))

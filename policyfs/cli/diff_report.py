@@ -19,12 +19,19 @@ KIND_STYLES = {"added": "green", "modified": "yellow", "deleted": "red", "moved"
 _ESCAPES = {"+": "32", "-": "31", "@": "36", " ": "0", "\\": "2"}
 _MAX_LISTED = 1000  # above that, --stat gives a line to each folder at the top
 _MAX_ATTENTION = 30
+_MAX_COMMAND_CHARACTERS = 50
+
+
+def command_of(run: Run) -> str:
+    command = " ".join(shlex.join(run.command).split())
+    fits = len(command) <= _MAX_COMMAND_CHARACTERS
+    return command if fits else command[: _MAX_COMMAND_CHARACTERS - 1] + "…"
 
 
 def title_of(run: Run) -> Line:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))
     going = ", still going" * run.going
-    return [(f"Run {run.id}", "bold"), (f" ({when}{going}): {shlex.join(run.command)}", "")]
+    return [(f"Run {run.id}", "bold"), (f" ({when}{going}): {command_of(run)}", "")]
 
 
 def _unfolded(run: Run, paths: Sequence[str]) -> set[str | None]:

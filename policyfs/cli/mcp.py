@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="another name or address by which HTTP clients reach this server",
     )
+    add("--no-undo", action="store_true", help="keep no journal of the changes")
     add_policy_arguments(parser)
 
 
@@ -60,10 +61,13 @@ def run(arguments: argparse.Namespace) -> int:
     from policyfs.client import MountError
 
     options = policy_options(arguments, arguments.roots)
-    if arguments.mount is not None and (options != Options() or arguments.audit):
+    if arguments.mount is not None and (
+        options != Options() or arguments.audit or arguments.no_undo
+    ):
         arguments.parser.error("--mount takes no roots or policy options: the mount has its own")
     if arguments.allowed_host and not arguments.http:
         arguments.parser.error("--allowed-host needs --http")
+    options = options._replace(undo=None if arguments.no_undo else ("policyfs", "mcp"))
     token = os.environ.pop("POLICYFS_TOKEN", "").strip()  # no child needs it
     try:
         mounts = _mounts(arguments, options)

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--outside-symlinks", action="store_true", help="let links lead out of the roots")
     add("--allow-other", action="store_true", help="let other users in, as file modes permit")
+    add("--undo", action="store_true", help="keep a journal, for `policyfs diff` and `undo`")
     add_policy_arguments(parser)
 
 
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     options = policy_options(arguments, roots)._replace(
         symlinks="outside" if arguments.outside_symlinks else "inside",
         allow_other=arguments.allow_other,
+        undo=("policyfs", "mount", mountpoint) if arguments.undo else None,
     )
     mount(options, mountpoint, arguments.foreground, tell)
     return 0

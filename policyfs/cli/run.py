@@ -1,6 +1,7 @@
 import argparse
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 
 from policyfs.cli import run_network
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--fresh-home", action="store_true", help="start with an empty home, and do not keep it")
     run_network.add_arguments(parser)
+    add("--no-undo", action="store_true", help="keep no journal of the changes")
     add_policy_arguments(parser)
 
 
@@ -80,6 +82,7 @@ def _daemon_options(arguments: argparse.Namespace) -> Options:
         symlinks="as_written", set_id=False
     )
     options = options._replace(git=options.git or "safe")
+    options = options._replace(undo=None if arguments.no_undo else arguments.program)
     if not options.roots and not options.insecure_open:
         options = options._replace(roots=(".",))
     return options
@@ -115,6 +118,10 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
 def _closing_lines(outcome: session.Outcome, options: Options) -> Iterator[str]:
     yield from outcome.notices
     yield from run_network.closing_lines(outcome.network_report)
+    if (run_id := outcome.report.get("run")) and sys.stderr.isatty():
+        from policyfs.cli.run_summary import summary_lines
+
+        yield from summary_lines(run_id)
     if refused := outcome.report.get("refused"):
         from policyfs.cli.run_refusals import refusal_line
 

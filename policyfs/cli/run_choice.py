@@ -20,7 +20,6 @@ def add_choice_arguments(parser: argparse.ArgumentParser) -> None:
 def chosen(arguments: argparse.Namespace) -> "tuple[Report | None, list[str]]":
     """Says so if there is none."""
     from policyfs.journal import runs
-    from policyfs.linux.paths import is_within
     from policyfs.owner.changes import Report, latest_with_changes
 
     paths = [form for path in arguments.paths for form in _forms(path)]
@@ -37,15 +36,15 @@ def chosen(arguments: argparse.Namespace) -> "tuple[Report | None, list[str]]":
     changes = report.below(paths) if report else []
     for given in arguments.paths:
         forms = _forms(given)
-        if not any(is_within(path or "", *forms) for c in changes for path in (c.path, c.origin)):
+        if not any(change.concerns(forms) for change in changes):
             who = f"the run {report.run.id} did not change" if report else "no run has changed"
             raise PolicyError(f"{who} {given}")
     return report, paths
 
 
-def _forms(given: str) -> set[str]:
+def _forms(given: str) -> list[str]:
     """As written too, since the run may have put a link where a folder was."""
     written = os.path.abspath(given)
     folder, name = os.path.split(written)
     last = os.path.realpath(given) if given.endswith(("/", ".")) else written
-    return {written, os.path.join(os.path.realpath(folder), name), last}
+    return sorted({written, os.path.join(os.path.realpath(folder), name), last})

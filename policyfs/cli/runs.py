@@ -1,6 +1,5 @@
 import argparse
 import json
-import shlex
 import time
 
 from policyfs.cli.terminal import tell
@@ -8,8 +7,6 @@ from policyfs.cli.terminal import tell
 EXAMPLES = """\
   policyfs runs
   policyfs runs --json"""
-
-_MAX_COMMAND_CHARACTERS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
+    from policyfs.cli.diff_report import command_of
     from policyfs.cli.screen import columns, show
     from policyfs.journal import retention, runs
     from policyfs.owner.changes import counts_of
@@ -35,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
             [
                 (each.id, "yellow"),
                 (time.strftime("%Y-%m-%d %H:%M", time.localtime(each.started)), ""),
-                (_short(shlex.join(each.command)), ""),
+                (command_of(each), ""),
                 (str(counts), ""),
                 (decimal(each.size), ""),
                 ("still going" * each.going, "green"),
@@ -48,8 +46,3 @@ def run(arguments: argparse.Namespace) -> int:
     for fault in faults:
         tell(fault)
     return 0
-
-
-def _short(command: str) -> str:
-    fits = len(command) <= _MAX_COMMAND_CHARACTERS
-    return command if fits else command[: _MAX_COMMAND_CHARACTERS - 1] + "…"

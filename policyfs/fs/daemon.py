@@ -22,6 +22,7 @@ from policyfs.fs.handlers.replay import Replay
 from policyfs.fs.kernel.device import Device
 from policyfs.fs.kernel.dispatch import Dispatcher
 from policyfs.fs.kernel.wire import Wire
+from policyfs.journal.start import start_recording
 from policyfs.linux import file_locks, mounts, syscalls
 from policyfs.linux.mount_table import MountEntry
 from policyfs.policy.levels import PolicyError
@@ -38,13 +39,17 @@ class Daemon:
         self.mountpoint = mountpoint
         self.guarded = assemble(options, tell, mountpoint)
         self.audit = AuditLog(options, mountpoint)
+        self.journal = None
+        if options.undo is not None:
+            roots, opener = self.guarded.gate.policy.roots.paths, self.guarded.probe.beneath.open
+            self.journal = start_recording(options, roots, mountpoint, opener, tell)
         self.on_live: Callable[[], None] = lambda: None
         self._options = options
         self._ended = threading.Event()
         self._entry: MountEntry | None = None
         self._device = device = Device()
         self._wire = Wire(device)
-        self._fs = Context(self.guarded, device)
+        self._fs = Context(self.guarded, device, self.journal)
         self._dispatcher = Dispatcher(device, self._wire, self.audit)
         self._replay = Replay(self._fs, self._dispatcher, mountpoint)
         self._connect()
@@ -111,6 +116,8 @@ class Daemon:
             self._ended.set()
             self._detach()
             self.audit.close()
+            if self.journal:
+                self.journal.close()
 
     async def _stop_after(self, *events: Callable[[], Awaitable[object]]) -> None:
         async def stop_after(event: Callable[[], Awaitable[object]]) -> None:

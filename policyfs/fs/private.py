@@ -52,7 +52,11 @@ def _start_report(daemon: Daemon) -> dict[str, object]:
 
 def _end_report(daemon: Daemon) -> dict[str, object]:
     refused = daemon.audit.refused.values()
-    return {"refused": [each._asdict() | {"verdict": each.verdict.value} for each in refused]}
+    run = daemon.journal.id if daemon.journal and daemon.journal.has_recorded else None
+    return {
+        "run": run,
+        "refused": [each._asdict() | {"verdict": each.verdict.value} for each in refused],
+    }
 
 
 def _own_folder() -> str:

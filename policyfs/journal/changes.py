@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from policyfs.journal.content import Contents
 from policyfs.journal.folders import fold_of
 from policyfs.journal.history import History, Item, Span
+from policyfs.linux.paths import is_within
 
 Kind = Literal["added", "deleted", "modified", "moved"]
 
@@ -19,6 +20,9 @@ class Change(NamedTuple):
     fold: str | None  # the dependency, build or git folder that it is in
     spans: Sequence[Span]
     undone: bool = False
+
+    def concerns(self, paths: Sequence[str]) -> bool:
+        return is_within(self.path, *paths) or bool(self.origin and is_within(self.origin, *paths))
 
 
 class Counts(NamedTuple):

@@ -71,14 +71,12 @@ class Editor:
                 os.mknod(name, S_IFMT(mode) | 0o600, int(detail), dir_fd=at)
 
         with parent_of(path) as (at, name):
-            self._recorder.make(at, name, path, S_IFMT(mode), act, detail)
+            self._recorder.make(path, S_IFMT(mode), act, detail)
 
     def create(self, path: str, item: Item, recipe: Recipe) -> None:
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
         with parent_of(path) as (at, name):
-            fd, _, writer = self._recorder.create(
-                path, lambda: os.open(name, flags, 0o600, dir_fd=at)
-            )
+            fd, writer = self._recorder.create(path, lambda: os.open(name, flags, 0o600, dir_fd=at))
         with closing(fd), contextlib.closing(writer):
             try:
                 _write(fd, writer, recipe)
@@ -129,7 +127,7 @@ def _xattrs_for_a_copy(item: Item, recipe: Recipe) -> dict[str, str]:
 def _set_attributes(fd: int, writer: Writer, item: Item, xattrs: dict[str, str] | None) -> None:
     """The time comes last: a file that has it back is done."""
     first, file = item.first, through(fd)
-    (writer.before if xattrs is None else writer.before_xattrs)(fd)
+    writer.before(fd, TO_THE_END, 0 if xattrs is None else TO_THE_END)
     found = os.fstat(fd)
     if (found.st_uid, found.st_gid) != (first.uid, first.gid):
         with contextlib.suppress(PermissionError):  # only root can give a file away

@@ -135,7 +135,9 @@ class History:
         item = spans[-1].after if spans else None
         if item is None or not (item.is_at(state) or (item.last.is_folder and state.is_folder)):
             item = self._items.get(state.key)
-            is_other_name = item and (spans is None or (state.links > 1 and not item.made))
+            is_other_name = item and (
+                spans is None or (max(state.links, item.first.links) > 1 and not item.made)
+            )
             if item is None or not is_other_name or state.is_folder or not item.is_at(state):
                 item = Item(state)
                 if covered:
@@ -242,8 +244,10 @@ class History:
 
     def _arrive(self, name: str) -> None:
         for path, state in self._arriving:
-            item = self._items[state.key] = Item(state)
-            item.made = True
+            item = self._items.get(state.key)
+            if item is None or not item.is_at(state):  # this run did not put it there
+                item = self._items[state.key] = Item(state)
+                item.made = True
             self._fill(path, item)
 
     def _move(self, old_name: str, new_name: str, replaces: int, kept: int) -> None:

@@ -6,16 +6,15 @@ call fails. So only a log's last record can be in doubt after a kill.
 
 import json
 import os
-from json.encoder import encode_basestring_ascii as quoted
+from json.encoder import encode_basestring_ascii
 from stat import S_IFMT, S_ISDIR, S_ISREG
 from typing import Any, NamedTuple
 from zlib import crc32
 
-__all__ = ["FAILED", "VERSION", "Appender", "Record", "State", "key_of", "line", "quoted", "read"]
-
 VERSION = 1
 FAILED = '["failed"]'
 Record = list[Any]
+quoted = encode_basestring_ascii
 
 
 class State(NamedTuple):
@@ -59,6 +58,15 @@ class State(NamedTuple):
 
 def key_of(found: os.stat_result) -> int:
     return found.st_dev << 64 | found.st_ino
+
+
+def state_text(found: os.stat_result, link: str | None = None) -> str:
+    """A `State`, without the cost of making one."""
+    return (
+        f"[{found.st_dev << 64 | found.st_ino},{found.st_mode},{found.st_uid},{found.st_gid},"
+        f"{found.st_size},{found.st_mtime_ns},{found.st_atime_ns},{found.st_nlink},"
+        f"{quoted(link) if link else found.st_rdev}]"
+    )
 
 
 def line(record: str) -> bytes:

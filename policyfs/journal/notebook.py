@@ -3,14 +3,16 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from stat import S_IMODE, S_IRUSR
 from typing import Any, NoReturn
 
 from policyfs.journal import retention, runs
 from policyfs.journal.disk import PIN_FOLDER, Opener
 from policyfs.journal.images import Images
-from policyfs.journal.log import FAILED, Appender, line, quoted
+from policyfs.journal.log import FAILED, Appender, line, quoted, state_text
 from policyfs.journal.results import Results
+from policyfs.linux.paths import through
 from policyfs.policy.locations import state_folder
 
 
@@ -22,7 +24,7 @@ class Notebook:
         self.is_open = False
         self.moved_bytes = 0
         self._about = about
-        self._opener = opener
+        self.opener = opener
         self._tell = tell
         self._told: set[int | None] = set()
         self._deferred = b""
@@ -43,7 +45,7 @@ class Notebook:
             on_failure.callback(os.rename, self.folder, draft)
             self.files = os.open(f"{self.folder}/files", PIN_FOLDER)
             self.images = Images(self.folder)
-            self.results = Results(self.folder, self._opener, self.prefix)
+            self.results = Results(self.folder, self.opener, self.prefix)
             on_failure.pop_all()
         self.is_open = True
 
@@ -80,10 +82,25 @@ class Notebook:
 
     def save(self, fd: int, found: os.stat_result, start: int, end: int) -> None:
         try:
-            record = self.images.save(fd, found, start, end)
+            try:
+                record = self.images.save(fd, found, start, end)
+            except PermissionError:
+                with self._made_readable(fd):
+                    record = self.images.save(fd, found, start, end)
         except OSError as error:
             self.refuse(error)
         self.write(record)
+
+    @contextlib.contextmanager
+    def _made_readable(self, fd: int) -> Iterator[None]:
+        """A user may overwrite or delete a file of theirs that they cannot read."""
+        found = os.fstat(fd)
+        self.write(f'["change",null,{state_text(found)},0,null]')
+        os.chmod(through(fd), S_IMODE(found.st_mode) | S_IRUSR)
+        try:
+            yield
+        finally:
+            os.chmod(through(fd), S_IMODE(found.st_mode))
 
     def refuse(self, error: OSError) -> NoReturn:
         if error.errno not in self._told:
@@ -98,7 +115,6 @@ class Notebook:
     def close(self, **facts: object) -> None:
         if not self.is_open:
             return
-        self.is_open = False
         self.results.close()
         self.images.close()
         os.close(self.files)

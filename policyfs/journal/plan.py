@@ -97,9 +97,6 @@ class Plan:
     def _consider(self, path: str) -> None:
         spans, found, contents = self._net[path], self._look(path), self._contents
         after, target = spans[-1].after, spans[0 if self._force else -1].before
-        if self._permitted is not None and path not in self._permitted:
-            self.left[path] = REFUSED
-            return
         as_left = self._is_as_left(after, path, found, spans) if found and after else None
         if not as_left and (found or after):
             if _is_back(spans[0].before, found) or (
@@ -111,6 +108,9 @@ class Plan:
             if not self._force:
                 self.left[path] = CHANGED_SINCE
                 return
+        if self._permitted is not None and path not in self._permitted:
+            self.left[path] = REFUSED
+            return
         if len(spans) > 1 and not self._force:
             self.left[path] = CHANGED_BETWEEN
         if found or target:
@@ -257,11 +257,14 @@ class Plan:
             os.path.dirname(path) for path in paths if path not in self.history.run.roots
         }
 
-    def involved(self) -> dict[str, Step | None]:
-        """Every path that the steps change, and every other that they read."""
-        holders = self._contents.holders
-        read = (path for item in self.sources for path in holders.get(item, ()))
-        return {**dict.fromkeys(read), **self.steps}
+    def involved(self) -> dict[str, tuple[Step | None, bool]]:
+        """Each path's step, and whether its content goes to another path."""
+        involved: dict[str, tuple[Step | None, bool]] = {}
+        for item in self.sources:
+            for path in self._contents.holders.get(item, ()):
+                step = self.steps.get(path)
+                involved[path] = step, item.first.is_file and not (step and step.target is item)
+        return {path: (step, False) for path, step in self.steps.items()} | involved
 
 
 def _is_back(before: Item | None, found: State | None) -> bool:

@@ -16,9 +16,9 @@ from typing import Any
 from policyfs.journal.disk import PIN, PIN_FOLDER, Opener, closing, link_text, walk, xattrs_of
 from policyfs.journal.folders import is_installed
 from policyfs.journal.images import LARGE_BYTES
-from policyfs.journal.log import key_of
+from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
-from policyfs.journal.writers import Writer, Writers, state_text, token
+from policyfs.journal.writers import Writer, Writers, token
 from policyfs.linux import syscalls
 from policyfs.linux.paths import through
 from policyfs.policy.waiting import for_each, request
@@ -29,6 +29,7 @@ _MAX_FOLDERS_REMEMBERED = 20_000
 class Recorder:
     def __init__(self, about: Mapping[str, Any], opener: Opener, tell: Callable[[str], None]):
         self.id: str = about["id"]
+        self.about: dict[str, Any] = json.loads(json.dumps(about))  # as a reader finds it
         self._book = Notebook(about, opener, tell)
         self._opener = opener
         self._writers = Writers(self._book)
@@ -48,7 +49,7 @@ class Recorder:
 
     # Making
 
-    def create(self, path: str, act: Callable[[], int]) -> tuple[int, os.stat_result, Writer]:
+    def create(self, path: str, act: Callable[[], int]) -> tuple[int, Writer]:
         """`act` opens with O_EXCL."""
         book = self._book
         self._entering(path)
@@ -62,23 +63,15 @@ class Recorder:
         book.defer(f'["made",{key_of(found)}]')
         writer = self.writer(path, found)
         writer.just_made()
-        return fd, found, writer
+        return fd, writer
 
-    def make(
-        self,
-        at: int,
-        name: str,
-        path: str,
-        kind: int,
-        act: Callable[[], object],
-        detail: str | int = 0,
-    ) -> None:
+    def make(self, path: str, kind: int, act: Callable[[], object], detail: str | int = 0) -> None:
         """A folder, a symlink with its text, a node with its device, or a nameless file's name."""
         book = self._book
         self._entering(path)
         self._do(f'["make",{book.name(path)},{kind},{json.dumps(detail)}]', act)
-        with contextlib.suppress(FileNotFoundError):
-            found = os.lstat(name, dir_fd=at)
+        with contextlib.suppress(OSError), closing(self._opener(path, PIN)) as fd:
+            found = os.fstat(fd)
             book.defer(f'["made",{key_of(found)}]')
             book.report(f'["left",{state_text(found)},1]')
             if S_ISDIR(found.st_mode):

@@ -1,29 +1,26 @@
 """Records changes to one file's content and attributes."""
 
+import contextlib
 import json
 import os
+from collections.abc import Callable
 from stat import S_ISREG
 from time import monotonic
+from typing import TypeVar
 
-from policyfs.journal.disk import link_text, xattrs_of
+from policyfs.journal.disk import PIN, closing, link_text, xattrs_of
 from policyfs.journal.images import SMALL_BYTES
-from policyfs.journal.log import key_of, quoted
+from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
 from policyfs.journal.recent import Recent
+from policyfs.linux.paths import through
+
+T = TypeVar("T")
 
 TO_THE_END = 1 << 63
 _BLOCK_BYTES = 4096
 _MAX_BLOCKS_REMEMBERED = 1 << 16
 _SAME_BURST_SECONDS = 0.001
-
-
-def state_text(found: os.stat_result, link: str | None = None) -> str:
-    """A `log.State`, without the cost of making one."""
-    return (
-        f"[{found.st_dev << 64 | found.st_ino},{found.st_mode},{found.st_uid},{found.st_gid},"
-        f"{found.st_size},{found.st_mtime_ns},{found.st_atime_ns},{found.st_nlink},"
-        f"{quoted(link) if link else found.st_rdev}]"
-    )
 
 
 def token(path: str | None, found: os.stat_result) -> int:
@@ -45,8 +42,10 @@ class Writers:
         writer = self.by_key.get(key)
         if writer is None:
             writer = self.by_key[key] = Writer(self, key, path, found)
+        elif writer.path is None and found.st_nlink:  # it has another name
+            writer.pause()
+            writer.path = path
         writer.users += 1
-        writer.path = writer.path or path
         return writer
 
     def is_covered(self, path: str, found: os.stat_result) -> bool:
@@ -85,7 +84,10 @@ class Writer:
         self._at = monotonic()
 
     def before(self, fd: int, start: int = 0, end: int = 0) -> None:
-        """`start` and `end` are the bytes that will be lost. It may restart the handler."""
+        """`start` and `end` are the bytes that will be lost. It may restart the handler.
+
+        Both are TO_THE_END for an append or for xattrs, and 0 for the mode, owner and times.
+        """
         # Someone who writes within a burst of ours cannot be told from us in any case.
         if not self._begun or monotonic() - self._at > _SAME_BURST_SECONDS:
             found = os.fstat(fd)
@@ -100,21 +102,21 @@ class Writer:
                 self._save(fd, start, end)
             self._edited = True
 
-    def before_appending(self, fd: int) -> None:
-        self.before(fd, TO_THE_END, TO_THE_END)
-
-    def before_xattrs(self, fd: int) -> None:
-        self.before(fd)
-        self._edited = True
-
     def after(self, fd: int) -> None:
         if self._begun:
             self._found, self._at = os.fstat(fd), monotonic()
 
+    def edit(self, fd: int, start: int, end: int, act: Callable[[], T]) -> T:
+        self.before(fd, start, end)
+        try:
+            return act()
+        finally:
+            self.after(fd)
+
     def close(self) -> None:
         self.users -= 1
-        self.pause()
         if not self.users:
+            self.pause()
             del self._all.by_key[self._key]
 
     def pause(self) -> None:
@@ -131,10 +133,29 @@ class Writer:
     def _begin(self, fd: int, found: os.stat_result) -> None:
         book = self._all.book
         covered = self._all.covered.take(token(self.path, found))
+        if not covered:
+            self.path = self._true_path(fd)
         seen = f"{book.name(self.path)},{state_text(found, link_text(fd, found))},{covered:d}"
         book.write(f'["change",{seen},{"null" if covered else json.dumps(xattrs_of(fd))}]')
         self._found, self._begun, self._edited, self._saved = found, True, False, None
         self._unsaved_bytes = found.st_size if S_ISREG(found.st_mode) and not covered else 0
+
+    def _true_path(self, fd: int) -> str | None:
+        """While the file was open, its name may have gone, or the owner may have moved it."""
+
+        def leads_here(path: str | None) -> bool:
+            with contextlib.suppress(OSError):
+                if path:
+                    with closing(self._all.book.opener(path, PIN)) as pinned:
+                        return key_of(os.fstat(pinned)) == self._key
+            return False
+
+        if leads_here(self.path):
+            return self.path
+        with contextlib.suppress(OSError):
+            if leads_here(moved := os.readlink(through(fd))):
+                return moved
+        return None
 
     def _save(self, fd: int, start: int, end: int) -> None:
         size, book = self._unsaved_bytes, self._all.book

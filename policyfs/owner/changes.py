@@ -13,7 +13,6 @@ from policyfs.journal.patch import FileDiff, diff_of
 from policyfs.journal.runs import Run
 from policyfs.journal.summary import Summary, summarise
 from policyfs.journal.undo import Outcome, preview, undo
-from policyfs.linux.paths import is_within
 from policyfs.policy.options import Options
 
 if TYPE_CHECKING:
@@ -45,11 +44,7 @@ class Report:
         """All changes, if no path is given. It spares the time to learn which are undone."""
         if not paths:
             return self._made
-        return [
-            change
-            for change in self._made
-            if is_within(change.path, *paths) or is_within(change.origin or "", *paths)
-        ]
+        return [change for change in self._made if change.concerns(paths)]
 
     def summary(self, paths: Sequence[str] = ()) -> Summary:
         from policyfs.owner.commits import touching_restricted_paths

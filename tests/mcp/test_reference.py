@@ -138,7 +138,15 @@ def test_names_parameters_and_annotations_are_the_reference_servers(server, npm)
         return kept, below, "items" in schema and shape(schema["items"])
 
     ours, theirs = server.tools(), npm.tools()
-    added = {"copy_file", "grep_files", "delete_file", "restore_file", "security_policy"}
+    added = {
+        "copy_file",
+        "grep_files",
+        "delete_file",
+        "restore_file",
+        "list_changes",
+        "undo_changes",
+        "security_policy",
+    }
     assert set(ours) == set(theirs) | added
     for name, tool in theirs.items():
         assert (ours[name].title, ours[name].annotations) == (tool.title, tool.annotations)

@@ -122,12 +122,13 @@ class Store:
         with folder as at:
             os.link(through(file.fd), name, dst_dir_fd=at, follow_symlinks=True)
 
-    def remove(self, permit: RemovePermit, is_folder: bool) -> None:
+    def remove(self, permit: RemovePermit, is_folder: bool, is_open: bool) -> None:
+        """Here and in `rename`, a journal needs to know whether a program has the file open."""
         folder, name = self._above(permit.place.path)
         with folder as at:
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=at)
 
-    def rename(self, permit: MovePermit, flags: int) -> None:
+    def rename(self, permit: MovePermit, flags: int, target_is_open: bool) -> None:
         old_folder, old = self._above(permit.place.path)
         with old_folder as old_at:
             new_folder, new = self._above(permit.target.path)

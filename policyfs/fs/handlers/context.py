@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from policyfs.fs.assemble import Guarded
 from policyfs.fs.disk.handles import Handle, Pin
+from policyfs.fs.disk.journaled_store import JournaledStore
 from policyfs.fs.disk.locks import RangeLocks
 from policyfs.fs.disk.store import Maker, Store
 from policyfs.fs.kernel.device import Device
@@ -20,6 +21,7 @@ from policyfs.fs.tree.snapshots import Readers, Snapshot
 from policyfs.fs.tree.tree import Tree, stale
 from policyfs.fs.tree.watcher import Watcher
 from policyfs.fs.tree.watches import Watches
+from policyfs.journal.recorder import Recorder
 from policyfs.policy.classifier import Place
 from policyfs.policy.permits import Permit
 
@@ -43,9 +45,10 @@ class OpenFolder:
 
 
 class Context:
-    def __init__(self, guarded: Guarded, device: Device) -> None:
+    def __init__(self, guarded: Guarded, device: Device, journal: Recorder | None) -> None:
         self.gate, self.probe = gate, probe = guarded.gate, guarded.probe
-        self.store = Store(probe.beneath)
+        self.journal = journal
+        self.store = JournaledStore(probe.beneath, journal) if journal else Store(probe.beneath)
         self.device = device
         self.notifier = notifier = Notifier(device)
         chain = gate.policy.chain

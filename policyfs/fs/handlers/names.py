@@ -55,7 +55,7 @@ def remove(fs: Context, parent: int, name: bytes, is_folder: bool) -> None:
     folder, place = fs.name_in(parent, name)
     permit = fs.gate.remove(place)
     _leaving(fs, place)
-    fs.store.remove(permit, is_folder)
+    fs.store.remove(permit, is_folder, _is_open(folder, name))
     fs.changes.note_own(folder, name)
     _removed(fs, folder, name, place)
 
@@ -71,7 +71,7 @@ def rename(
     permit = fs.gate.move(old, new, exchange)
     if not exchange:
         _leaving(fs, new)
-    fs.store.rename(permit, flags)
+    fs.store.rename(permit, flags, _is_open(new_folder, new_name))
 
     for _ in range(1 + exchange):
         fs.changes.note_own(old_folder, old_name)
@@ -83,6 +83,11 @@ def rename(
         _removed(fs, new_folder, new_name, new)
     _arrive(fs, moved, new_folder, new_name, new)
     old_folder.listing = old_folder.attributes = None
+
+
+def _is_open(folder: Folder, name: bytes) -> bool:
+    node = folder.children.get(name)
+    return node is not None and bool(node.opens)
 
 
 # Bookkeeping, which must not wait for anything: the change has been made.

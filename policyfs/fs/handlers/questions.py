@@ -24,7 +24,7 @@ from policyfs.policy.decision import Denied, Verdict
 PREFIX = b"system.policyfs."
 _ASK, _HELD = PREFIX + b"ask.", PREFIX + b"held."
 _MAX_HELD = 256
-_ACTIONS = ("trash", "restore")
+_ACTIONS = ("trash", "restore", "changes", "undo")
 
 
 class Questions:
@@ -89,7 +89,9 @@ class Questions:
                 return {}
             if request.operation in _ACTIONS:
                 if held is None or caller.uid != os.geteuid():
-                    raise OSError(errno.EPERM, "only the mount's own user has a trash here")
+                    raise OSError(errno.EPERM, "only the mount's own user may do that")
+                if request.operation in ("changes", "undo"):
+                    return self._about_changes(request)
                 return {"path": self._act(request)}
             place, target = exact.require(self._gate, request, self._walk_for(caller))
         except Denied as denied:
@@ -111,6 +113,17 @@ class Questions:
             "destination": target and target.path,
             "level": place.level.label,
         }
+
+    def _about_changes(self, request: exact.Request) -> dict[str, Any]:
+        from policyfs.fs.handlers.own_changes import OwnChanges
+
+        if self._fs.journal is None:
+            raise OSError(errno.ENOTSUP, "this mount keeps no journal")
+        changes = OwnChanges(self._fs, self._fs.journal, request.path, request.destination or "/")
+        answer = changes.undo() if request.operation == "undo" else changes.listing()
+        if request.operation == "changes":
+            self._fs.note_no_attempt()
+        return answer
 
     def _act(self, request: exact.Request) -> str:
         place = exact.resolve(self._gate, "rm", request.path)
