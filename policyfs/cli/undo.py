@@ -37,6 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     outcome = report.undo(paths, arguments.force, dry_run=True)
     if not outcome.steps:
+        if arguments.yes and not arguments.dry_run:  # a killed undo may have left folders' times
+            outcome = report.undo(paths, arguments.force)
         _name_what_is_left(report.run, outcome, arguments.force)
         tell(f"nothing{' else' * bool(outcome.left)} of the run {report.run.id} is left to undo")
         return _status(outcome)

@@ -198,6 +198,8 @@ class Plan:
         if self._permitted is not None and any(each not in self._permitted for each in holders):
             raise Unavailable(REFUSED)
         live = self._live_name(item, paths, holders)
+        if item.first.links > 1 and not live and (twin := self._restored_twin(item)):
+            return Source(twin, Recipe(item.first.size, [], None))
         if not item.first.is_file:
             return Source(live, None)
         found = self._look(live) if live else None
@@ -228,6 +230,15 @@ class Plan:
                 return path
         if item.first.links > len(paths) and not item.kept and self._permitted is None:
             return self._survivor(item)
+        return None
+
+    def _restored_twin(self, item: Item) -> str | None:
+        """Another of the item's names that an earlier undo has brought back."""
+        for path in self._contents.names_of([Span(item, None)]):
+            spans, found = self.history.paths[path], self._look(path)
+            is_back = spans[0].before is item and path not in self._net and self.may_change(path)
+            if is_back and found and found.is_file and item.first.looks_like(found):
+                return path
         return None
 
     def _survivor(self, item: Item) -> str | None:

@@ -14,6 +14,10 @@ from policyfs.journal.runs import Run
 from policyfs.policy.levels import PolicyError
 
 
+class Busy(PolicyError):
+    """Another undo of the same run is going on."""
+
+
 class Outcome(NamedTuple):
     steps: list[tuple[str, str]]  # restore, revert or remove, and the path
     left: list[tuple[str, str]]  # the path, and why
@@ -35,11 +39,13 @@ def undo(
 ) -> Outcome:
     with run.claimed() as alone:
         if not alone:
-            raise PolicyError(f"another undo of the run {run.id} is going on")
+            raise Busy(f"another undo of the run {run.id} is going on")
         run = Run(run.folder)
         history = History(run, with_undos=True)
         plan = Plan(history, paths, force, permitted)
-        if not plan.steps:
+        undos = run.undos()
+        was_killed = undos and "complete" not in undos[-1][0].end  # perhaps before folders' times
+        if not plan.steps and not was_killed:
             return _outcome(plan, {})
         complaints: list[str] = []
         recorder = Recorder(_describe(run, paths), open_path, complaints.append)

@@ -15,12 +15,11 @@ from policyfs.journal.history import History
 from policyfs.journal.plan import Plan, Step
 from policyfs.journal.recorder import Recorder
 from policyfs.journal.runs import Run
-from policyfs.journal.undo import Outcome, undo
+from policyfs.journal.undo import Busy, Outcome, undo
 from policyfs.linux.paths import is_within
 from policyfs.policy import exact
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied
-from policyfs.policy.levels import PolicyError
 from policyfs.policy.waiting import for_each, request, wait_for
 
 _MAX_LINES = 500
@@ -85,7 +84,7 @@ class OwnChanges:
         def carry_out() -> Outcome:
             try:
                 return undo(run, paths, permitted=permitted)
-            except PolicyError as error:
+            except Busy as error:
                 return Outcome([], [(paths[0], str(error))], [])
 
         for_each(steps, ask)
