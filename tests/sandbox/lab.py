@@ -76,8 +76,9 @@ class Lab(contextlib.ExitStack):
         self.serve(self.host, "127.0.0.1", 5000, "loopback")
         self.serve(self.host, "::1", 5006, "loopback6")
         self.serve(self.host, "::", 5001, "everywhere")
-        self.serve(self.host, "127.0.0.1", 3128, "proxy")
-        self._start(self.host, socketserver.UDPServer, RESOLVER, 53, _Resolver)
+        self.serve(self.host, "0.0.0.0", 3128, "proxy")
+        for address in (RESOLVER, HOST6):
+            self._start(self.host, socketserver.UDPServer, address, 53, _Resolver)
         self._start(self.outside, socketserver.UDPServer, OUTSIDE, 53, _Resolver)
 
     def serve(self, side, address, port, name):

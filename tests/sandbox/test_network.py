@@ -137,9 +137,12 @@ def test_a_server_inside_is_on_the_hosts_loopback_only(lab, project, plain):
 
 
 @pytest.mark.root
-def test_a_resolver_outside_and_a_proxy_on_the_host_keep_working(lab, project):
+@pytest.mark.parametrize(
+    ("resolver", "proxy"), [(OUTSIDE, "http://localhost:3128"), (HOST6, f"{HOST}:3128")]
+)
+def test_other_resolvers_and_a_proxy_on_the_host_keep_working(lab, project, resolver, proxy):
     inner = in_sandbox(f"{GET} get web.test; get -px $HTTPS_PROXY web.test; get 127.0.0.1:5000")
-    done = lab.run(f"HTTPS_PROXY=http://localhost:3128 {inner}", project, resolver=OUTSIDE)
+    done = lab.run(f"HTTPS_PROXY={proxy} {inner}", project, resolver=resolver)
     assert output(done).split() == ["outside", "proxy", "closed"]
 
 
@@ -192,6 +195,18 @@ def test_an_agent_keeps_its_hosts_and_no_pattern_opens_the_loopback(lab, project
     done = lab.run("policyfs run --allow-host '*:5000' -- ./claude", project)
     assert output(done).split() == ["502", "403", "403", "403", "403"]  # the lab has no such name
     assert {*lab.queries} == {"api.anthropic.com"}
+
+
+@pytest.mark.root
+def test_a_project_files_hosts_only_tighten(lab, project):
+    settings = {"version": 2, "allow_hosts": ["web.test", "other.test"]}
+    (project / "policyfs.json").write_text(json.dumps(settings))
+    script = f"{GET} get web.test; get other.test; get six.test"
+    both = in_sandbox(script, "--allow-host=web.test", "--allow-host=six.test")
+    done = lab.run(f"{in_sandbox(script)}; {both}; policyfs run --host-network -- true", project)
+    assert done.stdout.split() == ["outside", "outside", "closed", "outside", "closed", "closed"]
+    assert done.returncode == 2
+    assert done.stderr.endswith("the project file's allow_hosts\n")
 
 
 @pytest.mark.root
