@@ -60,6 +60,9 @@ class Checks:
         creating: bool = False,
         inside_request: bool = False,
     ) -> None:
+        if at_most is NORMAL or operation == "readdir":
+            current = self.classifier.current(place)
+            place = current if current.level > place.level else place
         # With --readonly a hidden name must fail as a missing one does.
         if self._readonly and at_most is NORMAL and (creating or place.level is not HIDDEN):
             self.reach(place.parent or place)
@@ -130,7 +133,7 @@ class Checks:
         return refusal
 
     def _check_not_fixed(self, operation: str, place: Place) -> None:
-        folds = place.parent and place.parent.folds
+        folds = place.parent and place.parent.folds is not False
         if place.path in self._fixed or (folds and fold(place.path) in map(fold, self._fixed)):
             if self.classifier.roots.any_within(place.path):
                 self._deny(operation, place, "root", "a root cannot be moved or deleted")

@@ -250,13 +250,17 @@ class Classifier:
         return self.matcher.exempted(parent.state, DOT_ENV)
 
     def _enter(self, folder: Place, inspects_git: bool) -> bool:
-        folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
+        is_known = True
+        try:
+            folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
+        except PermissionError:
+            folds, is_known = True, False  # the stricter answer, until it can be read
         if folds is None:
             folds = self._folds_near(folder)
         open_to_git = inspects_git and folder.level < PROTECTED and self.roots.contain(folder.path)
         if self.repositories and open_to_git:
             self.repositories.enter(folder.path)
-        folder.folds = folds
+        folder.folds = folds if is_known else None
         return folds
 
     def _mark_of(self, folder: str, name: str, folds: bool) -> Rule | None:

@@ -19,12 +19,15 @@ class Disk(Protocol):
         """Follows no symlink. None if there is no such file."""
 
     def link_text(self, path: str) -> str | None:
-        """None unless the path is a symlink. It may lie outside the roots."""
+        """None unless the path is a symlink. It may lie outside the roots. Raises if unsure."""
 
     def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]: ...
 
     def folds(self, folder: str) -> bool | None:
-        """Whether other spellings of a name reach the same file here. None: as in its parent."""
+        """Whether other spellings of a name reach the same file here. None: as in its parent.
+
+        Raises PermissionError for a folder that cannot be read.
+        """
 
     def spelling(self, folder: str, name: str) -> str | None:
         """In a folder that folds: the name as listed, or None if it is some other alias."""

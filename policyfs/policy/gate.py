@@ -7,7 +7,7 @@ store is to do something. All of them end in `_check_level` and then `_check_cha
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from stat import S_ISDIR, S_ISGID, S_ISLNK, S_ISUID
+from stat import S_IRUSR, S_ISDIR, S_ISGID, S_ISLNK, S_ISUID, S_IXUSR
 
 from policyfs.policy import links
 from policyfs.policy.checks import READ, STAT, Checks
@@ -35,6 +35,7 @@ from policyfs.policy.seal import SEAL
 from policyfs.policy.waiting import for_each, wait_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR
+_SEARCHABLE = S_IRUSR | S_IXUSR
 _FULL = StatDetail.FULL
 _LEAST_DETAIL_LAST = list(StatDetail).index
 
@@ -73,7 +74,7 @@ class Gate(Checks):
         return self.effective(self._current(place, os.O_RDONLY, found), found)
 
     def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
-        """The place judged anew, if the host may have put a secret in its git folder."""
+        """The place judged anew, if the host has linked to it or changed its git folder."""
         if found:
             place = self.classifier.current(place, S_ISLNK(found.st_mode))
         repositories = self.classifier.repositories
@@ -272,9 +273,17 @@ class Gate(Checks):
         self._require("writeFile", place, NORMAL)
         return ChangePermit(SEAL, place)
 
+    def change_mode(self, place: Place, mode: int) -> ChangePermit:
+        permit = self.change(place)
+        if mode & _SEARCHABLE != _SEARCHABLE:
+            self._check_frees_nothing("writeFile", place)
+        return permit
+
     def set_xattr(self, place: Place, name: bytes) -> ChangePermit:
         if name == b"security.capability" and not self.policy.options.set_id:
             self._deny("writeFile", place, "name", "it would leave a privileged program")
+        if name == b"system.posix_acl_access":
+            return self.change_mode(place, 0)  # it can set any mode
         return self.change(place)
 
     def make_folder(self, place: Place, recursive: bool = False) -> FolderPermit:
@@ -301,6 +310,7 @@ class Gate(Checks):
         place, found = self.existing(place)
         self._check_level("rm", place, NORMAL)
         self._check_not_fixed("rm", place)
+        self._check_frees_nothing("rm", place)
         self._check_chain("rm", place, recursive=recursive)
 
         def remove_below(pair: tuple[Place, Place, os.stat_result]) -> None:
@@ -317,8 +327,9 @@ class Gate(Checks):
         self._check_level("rename", source, NORMAL, target)
         target, replaced = self.existing(target) if target.level is NORMAL else (target, None)
         self._check_level("rename", target, NORMAL, creating=True)
-        self._check_not_fixed("rename", source)
-        self._check_not_fixed("rename", target)
+        for place in (source, target):
+            self._check_not_fixed("rename", place)
+            self._check_frees_nothing("rename", place)
         self._move_one_way(source, found, target)
         if exchange:
             self._move_one_way(target, replaced, source)
@@ -381,6 +392,17 @@ class Gate(Checks):
         if route.place.level < PROTECTED:
             self._check_links_passed(route)
         self._check_inside_roots(operation, route.end, route.end)
+
+    def _check_frees_nothing(self, operation: str, place: Place) -> None:
+        """What only a link's rules cover would lie open at a start that cannot follow the link."""
+        search = self.classifier.search
+        for path in search.covered_through(place.path) if search else ():
+            if not self.classifier.roots.contain(path):
+                continue
+            end, found = self.existing(self.classifier.locate(path))
+            below = self._descendants(end, end) if found and S_ISDIR(found.st_mode) else ()
+            if end.level > NORMAL or any(each.level > NORMAL for each, _, _ in below):
+                self._deny(operation, place, "level", f"a rule reaches {path} through it")
 
     def _descendants(self, old: Place, new: Place) -> Iterator[tuple[Place, Place, os.stat_result]]:
         """All that is below a folder, hidden or not, as it is and as it would be under `new`."""

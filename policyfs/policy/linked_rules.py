@@ -5,6 +5,7 @@ The kernel follows links itself, so a request never says which name was used. Wi
 covered stays covered until the mount ends.
 """
 
+import contextlib
 import os
 from collections import defaultdict
 from stat import S_ISDIR
@@ -29,7 +30,8 @@ class LinkedRules:
 
     def covered_through(self, path: str) -> list[str]:
         """What would lose a link's rules at the next start if this path were gone."""
-        return [end for link in self.passing(path) if (end := self._ends.get(link))]
+        ends = {link: end for link in self.passing(path) if (end := self._ends.get(link))}
+        return [end for link, end in ends.items() if self._classifier.disk.link_text(link)]
 
     def meet(self, link: Place, text: str) -> list[str]:
         """Returns the paths that are new on the ways of links with rules."""
@@ -39,7 +41,10 @@ class LinkedRules:
 
         def link_text(step: str) -> str | None:
             steps.append(step)
-            return classifier.roots.mirrored_at(step) or classifier.disk.link_text(step)
+            try:
+                return classifier.roots.mirrored_at(step) or classifier.disk.link_text(step)
+            except PermissionError:
+                return None  # it is followed again when that folder opens
 
         path = paths.follow(text, link_text, link.parent.path).end
         end = classifier.locate(path, inspects_git=False)
@@ -74,7 +79,9 @@ class LinkedRules:
             return False  # a link back to the top would take the whole project with it
         if link.rule is DOT_ENV and classifier.is_virtualenv(end.path):
             return False
-        found = classifier.disk.stat(end.path)
+        found = None
+        with contextlib.suppress(PermissionError):
+            found = classifier.disk.stat(end.path)
         if found is None or S_ISDIR(found.st_mode):
             return link.level > NORMAL or _restricts_more_below(link, end)
         is_excepted_by_name = end.parent and end.state.exempt - end.parent.state.exempt

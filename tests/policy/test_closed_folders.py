@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.plain_user import as_plain_user
-from tests.support import write_tree
+from tests.support import sh, write_tree
 
 SECRET = "API_KEY=hunter2hunter2\n"
 
@@ -27,3 +27,10 @@ def test_an_ordinary_hard_link_is_back_once_the_closed_folder_opens(root):
     os.link(write_tree(root, {"a": "text\n", "cfg/": ""}) / "a", root / "copy")
     done = as_plain_user("chmod 0 cfg; policyfs run -- sh -c 'chmod 755 cfg; cat copy'", root)
     assert done.stdout == "text\n"
+
+
+def test_a_link_through_a_closed_folder_does_not_come_into_sight(root):
+    write_tree(root, {".env": SECRET, "cfg/": "", "pass/a:b": "text\n"})
+    sh("ln -s ../.env cfg/step; ln -s cfg/step link; chmod 311 pass", root)
+    script = "policyfs run -- sh -c 'chmod 0 cfg; sleep 0.1; ls; cat pass/a:b; chmod 755 cfg'"
+    assert as_plain_user(f"{script}; chmod 755 pass", root).stdout == "cfg\npass\ntext\n"

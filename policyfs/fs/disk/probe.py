@@ -21,6 +21,7 @@ from policyfs.policy.roots import Roots
 
 # ELOOP: the host has put a symlink in a folder's place.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Probe:
@@ -59,8 +60,9 @@ class Probe:
             os.close(fd)
 
     def link_text(self, path: str) -> str | None:
+        is_inside = self._roots.contain(path)
         try:
-            if self._roots.contain(path):
+            if is_inside:
                 with Descriptor(self._open(path, PIN)) as fd:
                     return os.readlink("", dir_fd=fd)
             # A link may leave the roots and come back. Those in /proc would mean the daemon's own.
@@ -69,9 +71,11 @@ class Probe:
                 return None
             return os.readlink(path)
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            if error.errno in (*_ABSENT, errno.EINVAL, errno.ENAMETOOLONG):
+                return None
+            if is_inside or error.errno in SHORTAGES:
                 raise
-            return None
+            return None  # it ends outside the roots, where no request can change what is closed
 
     def _names(self, folder: str) -> list[str]:
         with self._folder(folder, READ_FOLDER) as fd:
@@ -120,19 +124,25 @@ class Probe:
             with self._folder(folder, READ_FOLDER) as fd:
                 folds = self._volumes.folds(fd, os.fstat(fd).st_dev, self.own_mounts.names)
         except OSError as error:
-            if error.errno not in (*_ABSENT, errno.EACCES, errno.ENAMETOOLONG):
+            if error.errno not in (*_ABSENT, errno.ENAMETOOLONG):
                 raise
             folds = None
         # With no evidence even in the root, folding is the guess that restricts more.
         return True if folds is None and folder in self._roots.paths else folds
 
     def spelling(self, folder: str, name: str) -> str | None:
-        if self.stat(os.path.join(folder, name)) is None:
-            return name
         known, until, spellings = self._spellings
-        if known == folder and time.monotonic() < until and name in spellings:
+        try:
+            if self.stat(os.path.join(folder, name)) is None:
+                return name
+            if known == folder and time.monotonic() < until and name in spellings:
+                return name
+            listed = self._names(folder)
+        except PermissionError:
+            with self._folder(folder) as fd:
+                if not self._volumes.is_local(fd, os.fstat(fd).st_dev):
+                    raise  # a Windows volume has aliases that no folding foresees
             return name
-        listed = self._names(folder)
         spellings = {each: fold(each) for each in listed}
         self._spellings = (folder, time.monotonic() + 1, spellings)
         if name in spellings:

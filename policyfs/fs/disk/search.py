@@ -6,7 +6,6 @@ installed packages and git's folders. It turns thorough when a file with several
 """
 
 import contextlib
-import errno
 import math
 import os
 import select
@@ -21,7 +20,7 @@ from policyfs.fs.disk import inotify
 from policyfs.fs.disk.beneath import READ_FOLDER
 from policyfs.fs.disk.hard_links import GONE, HardLinks
 from policyfs.fs.disk.inotify import Inotify
-from policyfs.fs.disk.probe import Probe, is_folder
+from policyfs.fs.disk.probe import SHORTAGES, Probe, is_folder
 from policyfs.linux.paths import below
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.disk import TICK_NS, clock_tick
@@ -31,7 +30,6 @@ from policyfs.policy.rules.builtin import PACKAGES, TRASH
 from policyfs.policy.waiting import wait_for
 
 _UNSEARCHED = Rule(HIDDEN, "policyfs", "it cannot be searched for the file's other names")
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _STEPS_IN_A_REQUEST = 32
 _PAUSE = 0.25  # between the background's turns, so that it takes events in batches
 _UNWATCHED_LIFE_NS = 10**9
@@ -222,7 +220,7 @@ class Search:
         try:
             self._take(step)
         except OSError as error:
-            if error.errno in _SHORTAGES:
+            if error.errno in SHORTAGES:
                 self._steps.append(step)
                 raise
             if error.errno not in GONE:
@@ -232,8 +230,8 @@ class Search:
         except BaseException:
             self._steps.append(step)
             raise
-        if self._failed:
-            self._failed.pop(step.path, None)
+        if self._failed and self._failed.pop(step.path, None) is not None:
+            self._steps += map(_Step, self._linked.passing(step.path))
 
     def _take(self, step: _Step) -> None:
         classifier, (path, folder, kind) = self._classifier, step

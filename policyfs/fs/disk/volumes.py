@@ -1,6 +1,6 @@
 """What kind of filesystem a folder is on: can it be watched, and does it fold case?"""
 
-import contextlib
+import errno
 import fcntl
 import os
 import struct
@@ -34,10 +34,13 @@ class Volumes:
         """None if this folder gives no evidence."""
         kind = self._type(folder_fd, device)
         if kind in _FOLDS_BY_FOLDER:
-            with contextlib.suppress(OSError):
+            try:
                 flags = fcntl.ioctl(folder_fd, _FS_IOC_GETFLAGS, bytes(8))
-                return bool(struct.unpack_from("I", flags)[0] & _FS_CASEFOLD_FL)
-            return False
+            except OSError as error:
+                if error.errno not in (errno.ENOTTY, errno.EOPNOTSUPP, errno.EINVAL):
+                    raise
+                return False  # no flags at all
+            return bool(struct.unpack_from("I", flags)[0] & _FS_CASEFOLD_FL)
         if kind in _NEVER_FOLDS or kind in _ALWAYS_FOLDS:
             return kind in _ALWAYS_FOLDS
         # A local volume folds everywhere or nowhere. WSL's drives decide folder by folder.

@@ -1,6 +1,7 @@
 """Changing attributes, and extended attributes."""
 
 import errno
+import functools
 from collections.abc import Callable
 from stat import S_IFDIR
 
@@ -25,7 +26,10 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
     lost_name = node.opens and not node.names and node not in fs.unlinked
     if lost_name and handle is None and not fs.notifier.idle:
         raise stale()  # reached by a name that the kernel is about to drop
-    file, permit, places = pin_to_change(fs, node, fs.gate.change)
+    ask: Callable[[Place], ChangePermit] = fs.gate.change
+    if valid & protocol.SET_MODE and node.kind == S_IFDIR:
+        ask = functools.partial(fs.gate.change_mode, mode=change.mode)
+    file, permit, places = pin_to_change(fs, node, ask)
     with file:
         detail = fs.gate.stat_all(places, file.stat(), bool(node.opens))
         fs.note_changing(node)

@@ -11,6 +11,7 @@ from policyfs.fs.disk.probe import Probe
 from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.tree.nodes import Folder, Node
 from policyfs.fs.tree.tree import Tree
+from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
 
 _GRACE_SECONDS, _MAX_MOVES = 0.1, 256
@@ -34,13 +35,16 @@ class Moves:
         """Classifies what the kernel knows below a folder anew: its path or the marks changed."""
         tree, table, moved = self._tree, self._tree.table, self._gate.classifier.moved
         has_chain = self._gate.policy.chain is not None
+        if top is tree.root and top is not tree.top:
+            top.place = self._root_anew(top.place)
         for folder in table.folders_below(top, within):
             folder.hidden_folders = folder.kernel_listing = None
             for name, node in list(folder.children.items()):
                 if name not in folder.children:  # dropped with another of its file's names
                     continue
                 old = next(each for each in node.names if each[:2] == (folder, name)).place
-                new = old if folder is tree.top else moved(folder.place, old.name, old)
+                is_root = folder is tree.top
+                new = self._root_anew(old) if is_root else moved(folder.place, old.name, old)
                 if not self._gate.shows_alike(old, new):
                     tree.drop(folder, name)
                     continue
@@ -54,6 +58,11 @@ class Moves:
                     node.place = new
                 if has_chain or new.level != old.level:
                     self._notifier.drop_attributes(node)
+
+    def _root_anew(self, old: Place) -> Place:
+        """A link such as `config -> .` gives a root itself further rules."""
+        new = self._gate.classifier.locate(old.path, inspects_git=False)
+        return old if new.state is old.state else new
 
     def follow(self, folder: Folder, name: bytes) -> None:
         """Keeps a folder's node when the host renames it, for the programs working inside."""
