@@ -13,13 +13,13 @@ EXAMPLES = """\
   policyfs init --absent ~/app
   policyfs init -o ~/app-levels.json ~/app"""
 
-_DEFAULT_NAME = "policyfs.json"
+_LEFT_OUT_SHOWN = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("root", nargs="?", default=".", metavar="ROOT", help="default: the current folder")
-    add("-o", "--output", metavar="FILE", help=f"default: {_DEFAULT_NAME} in ROOT")
+    add("-o", "--output", metavar="FILE", help="default: policyfs.json in ROOT")
     add(
         "--absent",
         action="store_true",
@@ -34,26 +34,41 @@ def run(arguments: argparse.Namespace) -> int:
     from policyfs.owner.history import secrets_in_history
     from policyfs.owner.suggestions import level_file_text, suggest
     from policyfs.owner.survey import survey
+    from policyfs.policy.rules.builtin import PROJECT_FILE
+    from policyfs.policy.rules.level_file import parse_level_file
+    from policyfs.policy.trust import trust
 
-    options = Options(roots=(os.path.expanduser(arguments.root),), git="hidden")
-    guarded = assemble(options, tell)
-    root = guarded.gate.classifier.roots.paths[0]
-    file = os.path.abspath(arguments.output or os.path.join(root, _DEFAULT_NAME))
+    root = os.path.realpath(os.path.expanduser(arguments.root))
+    project_file = os.path.join(root, PROJECT_FILE.text)
+    folder, name = os.path.split(os.path.abspath(arguments.output or project_file))
+    file = os.path.join(os.path.realpath(folder), name)
+    if os.path.lexists(file):
+        raise _exists(file)
+    guarded = assemble(Options(roots=(root,), git="hidden"), lambda _: None)
     with progress() as report_progress:
         found = survey(guarded, report_progress)
-        suggestions = suggest(guarded, found, arguments.absent)
-    _write_new(file, level_file_text(suggestions))
+        rules, left_out = suggest(guarded, found, arguments.absent)
+    text = level_file_text(rules)
+    parse_level_file(text, file)  # a file that does not load would stop every command
+    _write_new(file, text)
+    if file == project_file:
+        trust(file, text)
     for path, why in found.unreadable.items():
         tell(f"{path} was not searched: {why}")
 
-    gate = assemble(options._replace(level_file=file), tell).gate
-    history = secrets_in_history(gate, found, tell)
-    policy = f"-c {_word(nearby(file))} --git safe {_word(nearby(root))}"
+    gate = assemble(Options(roots=(root,), level_file=file), lambda _: None).gate
+    given = "" if file == project_file else f" -c {_word(nearby(file))} --git safe"
+    policy = f"{given} {_word(nearby(root))}"
     report = {
         "file": file,
-        "rules": [{**each._asdict(), "level": each.level.label} for each in suggestions],
-        "history": history,
-        "next": [f"policyfs check {policy}", f"policyfs run {policy} -- bash"],
+        "trusted": file == project_file,
+        "rules": [
+            {"pattern": pattern, "level": level.label, "except": exceptions, "why": why}
+            for pattern, level, why, exceptions in rules
+        ],
+        "left_out": [{"pattern": each.pattern, "from": each.file} for each in left_out],
+        "history": secrets_in_history(gate, found, tell),
+        "next": [f"policyfs check{policy}", f"policyfs run{policy} -- bash"],
     }
     if arguments.json:
         print(json.dumps(report, indent=2))
@@ -62,11 +77,15 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _exists(path: str) -> PolicyError:
+    return PolicyError(f"{path} exists already; edit it, or name a new file with -o")
+
+
 def _write_new(path: str, text: str) -> None:
     try:
         file = open(path, "x", encoding="utf-8")  # noqa: SIM115
     except FileExistsError:
-        raise PolicyError(f"{path} exists already; edit it, or name a new file with -o") from None
+        raise _exists(path) from None
     try:
         with file:
             file.write(text)
@@ -91,11 +110,22 @@ def _show(report: dict[str, Any]) -> None:
                 for each in rules
             ]
         ),
-        [("The built-in rules hide .env, private keys and the like as well.", "")],
+        [("The built-in rules mask .env, private keys and the like as well.", "")],
     ]
-    for worktree, paths in report["history"].items():
-        held = f"holds {counted(len(paths), 'hidden path')}, such as {nearby(paths[0])}"
-        warning = f"The git history of {worktree} {held}, so --git safe will hide its .git."
-        lines += [[], [(warning, "yellow")]]
-    lines += heading("Look the file over. It applies only when given with -c:")
+    if left_out := list(dict.fromkeys(each["pattern"] for each in report["left_out"])):
+        more = " and more (see --json)" if len(left_out) > _LEFT_OUT_SHOWN else ""
+        listed = ", ".join(left_out[:_LEFT_OUT_SHOWN]) + more
+        lines += [
+            [],
+            [
+                (
+                    f"Left out (clutter, needed by the build, or nothing private here): {listed}",
+                    "dim",
+                )
+            ],
+        ]
+    if report["trusted"]:
+        lines += heading("It applies from now on. After you edit it, run `policyfs trust`.")
+    else:
+        lines += heading("Look the file over. It applies only when given with -c:")
     show([*lines, *([(f"  {command}", "cyan")] for command in report["next"])])
