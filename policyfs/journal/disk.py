@@ -27,15 +27,15 @@ def _slash() -> int:
 
 
 def open_path(path: str, flags: int) -> int:
-    return _open_below(_slash(), os.fsencode(path)[1:] or b".", flags)
+    return open_below(_slash(), os.fsencode(path)[1:] or b".", flags)
 
 
-def _open_below(at: int, path: bytes, flags: int) -> int:
+def open_below(at: int, path: bytes, flags: int) -> int:
     if len(path) < _PATH_MAX:
         return open_beneath(at, path, flags)
     cut = path.rfind(b"/", 0, _PATH_MAX)
     with closing(open_beneath(at, path[:cut], PIN_FOLDER)) as part:
-        return _open_below(part, path[cut + 1 :], flags)
+        return open_below(part, path[cut + 1 :], flags)
 
 
 @contextmanager

@@ -13,13 +13,21 @@ from collections.abc import Callable, Mapping
 from stat import S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
 
-from policyfs.journal.disk import PIN, PIN_FOLDER, Opener, closing, link_text, walk, xattrs_of
+from policyfs.journal.disk import (
+    PIN,
+    PIN_FOLDER,
+    Opener,
+    closing,
+    link_text,
+    open_below,
+    walk,
+    xattrs_of,
+)
 from policyfs.journal.folders import is_installed
 from policyfs.journal.images import LARGE_BYTES
 from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
 from policyfs.journal.writers import Writer, Writers, token
-from policyfs.linux import syscalls
 from policyfs.linux.paths import through
 from policyfs.policy.waiting import for_each, request
 
@@ -98,7 +106,7 @@ class Recorder:
         self._entering(path)
 
         def opener(below: str, flags: int) -> int:
-            return syscalls.open_beneath(old_at, os.fsencode(below), flags)
+            return open_below(old_at, os.fsencode(below), flags)
 
         book.write('["begin"]')
         for each, fd, found in walk(opener, old_name):

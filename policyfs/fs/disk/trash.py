@@ -2,8 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -19,6 +17,7 @@ from policyfs.linux.paths import is_within
 from policyfs.policy import locations
 from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
+from policyfs.policy.headers import identity_of
 from policyfs.policy.permits import RemovePermit
 
 _IDENTITY_KEY = "X-Policyfs-Identity"
@@ -32,8 +31,7 @@ class Trash:
         self._gate = gate
         self._probe = probe
         self._store = store
-        headers = json.dumps(sorted(gate.policy.options.headers.items()))
-        self._identity = hashlib.sha256(headers.encode()).hexdigest()
+        self._identity = identity_of(gate.policy.options.headers)
 
     def put(self, place: Place, recursive: bool) -> None:
         permit = self._gate.remove(place, recursive)

@@ -54,7 +54,7 @@ def delete_file(
     space: Workspace,
     path: Path,
     recursive: Annotated[bool, Field(description="Needed for a directory with content")] = False,
-    permanent: Annotated[bool, Field(description="Skip the trash. Cannot be undone")] = False,
+    permanent: Annotated[bool, Field(description="Skip the trash")] = False,
 ) -> str:
     """Move a file or directory to the trash, from where restore_file brings it back. A symlink is
     deleted itself. If anything inside a directory may not be deleted, nothing is."""
