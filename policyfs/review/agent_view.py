@@ -9,6 +9,7 @@ from policyfs.owner.explanation import kind_name
 from policyfs.owner.refusals import refusals
 from policyfs.policy.levels import NORMAL, PROTECTED
 from policyfs.policy.options import Options
+from policyfs.policy.rules.builtin import PROJECT_FILE
 from policyfs.review.rows import Row, visible_rows
 
 
@@ -16,6 +17,17 @@ class AgentView:
     def __init__(self, options: Options) -> None:
         guarded = assemble(options, lambda _: None)
         self._gate, self._store = guarded.gate, guarded.probe
+        policy = self._gate.policy
+        possible = [os.path.join(root, PROJECT_FILE.text) for root in policy.roots.paths]
+        self._files = [*policy.files(), *policy.shared_paths(), *possible]
+        self._times = self._file_times()
+
+    def _file_times(self) -> list[float]:
+        return [os.path.exists(each) and os.path.getmtime(each) for each in self._files]
+
+    @property
+    def is_current(self) -> bool:
+        return self._times == self._file_times()
 
     def rows(self, shown: Mapping[str, int]) -> list[Row]:
         roots = self._gate.classifier.roots.paths

@@ -123,6 +123,6 @@ class Project:
     def view(self, run: str | None, shown: Mapping[str, int]) -> Json:
         options = self._options if run is None else self._find(run).options
         key = json.dumps(options._replace(headers=dict(options.headers)))
-        if key not in self._views:
+        if key not in self._views or not self._views[key].is_current:
             self._views[key] = AgentView(options)
         return {"rows": self._views[key].rows(shown)}

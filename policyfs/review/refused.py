@@ -16,6 +16,8 @@ from policyfs.policy.rules.builtin import GIT_FOLDER, SECRET_SOURCE
 _GROUPS_SHOWN, _PATHS_SHOWN = 100, 100
 _EVENTS_KEPT = 200_000  # about what the log and its rotated copies hold
 _BY_LEVEL = re.compile(r"(read_only|redacted|protected|hidden) \((.*)\)", re.DOTALL)
+_LEVEL_FILES_RULE = re.compile(r"(?:(.*), )?rule \d+: ")
+_IGNORE_FILES_LINE = re.compile(r"/(?:.*/)?([^/]+):(\d+): ")
 
 
 class RefusalLog:
@@ -70,6 +72,7 @@ def _group(reason: str, events: list[Event], top: str, options: Options) -> dict
 def _remedies(level: str | None, rule: str, name: str, options: Options) -> list[tuple[str, str]]:
     """Each is something to type, and what it does."""
     policy = [f"--rego={each}" for each in options.rego]
+    policy += [f"--ignore-file={each}" for each in options.ignore_files]
     policy += ["-c", options.level_file] if options.level_file else []
     explain = shlex.join(["policyfs", "explain", *policy, f"./{name}"])
     if rule == "--readonly":
@@ -82,9 +85,11 @@ def _remedies(level: str | None, rule: str, name: str, options: Options) -> list
         return [*masked, (f"--not-secret {shlex.quote(pattern)}", "Open the real file:")]
     if str(GIT_FOLDER) in rule:
         return [("--git safe", "Show the repository without its secrets:")]
-    if level and re.search(r"\brule \d+: ", rule):
-        file = os.path.basename(options.level_file or "policyfs.json")
+    if level and (found := _LEVEL_FILES_RULE.match(rule)):
+        file = os.path.basename(found[1] or options.level_file or "the level file")
         return [("", f'In {file}, lower the level of this rule, or add the path to its "except".')]
+    if level and (found := _IGNORE_FILES_LINE.match(rule)):
+        return [("", f"In {found[1]}, remove line {found[2]}, or add the path after a !.")]
     if rule.startswith("policyfs: "):
-        return [("", "No option opens what belongs to policyfs itself.")]
+        return [("", "No option opens what policyfs guards for its own sake.")]
     return [(explain, "Change the policy. This gives the verdict on each operation, and why:")]

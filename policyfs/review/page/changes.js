@@ -89,7 +89,9 @@ filter.oninput = () => {
   clearTimeout(typing);
   typing = setTimeout(() => (tree.reset(), Promise.all([tree.refresh(), showSelected()])), 120);
 };
-filter.onkeydown = (event) => ["ArrowDown", "Enter", "Escape"].includes(event.key) && tree.element.focus();
+filter.onkeydown = (event) => {
+  if (["ArrowDown", "Enter", "Escape"].includes(event.key)) tree.element.focus();
+};
 
 function nothing(chosen) {
   if (!chosen) return empty("No runs yet", "Start an agent with ", h("code", "policyfs run -- AGENT"), " in this project. What it changes appears here as it happens.");

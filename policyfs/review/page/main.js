@@ -170,7 +170,7 @@ const KEYS = {
   "[": () => stepInRuns(-1),
   "]": () => stepInRuns(1),
   ...Object.fromEntries(TABS.map((name, at) => [at + 1, () => goToTab(name)])),
-  "/": () => (goToTab("changes"), byId("filter").select()),
+  "/": () => (goToTab("changes"), byId("filter").focus(), byId("filter").select()),
   u: () => tab === "changes" && changeTree.selected && undo(changeTree.selected),
   U: () => undo(run?.top),
   t: toggleTheme,
