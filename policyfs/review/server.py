@@ -39,6 +39,7 @@ class Server:
         self._questions = {name: validate_call(getattr(project, name)) for name in _QUESTIONS}
         self._asked: queue.SimpleQueue[tuple[Callable[[], Json], Future[Json]]]
         self._asked = queue.SimpleQueue()
+        self._asked.put((project.runs, Future()))  # reads the journal while the browser starts
         page = StaticFiles(directory=os.path.join(os.path.dirname(__file__), "page"), html=True)
         endpoints: dict[str, Callable[[Request], Any]] = {
             SIGN_IN: lambda _: _json({"token": access.token}),

@@ -5,8 +5,9 @@ import os
 import pty
 import socket
 
+from tests.plain_user import as_plain_user
 from tests.review.helpers import SECRET, agent, reviewing
-from tests.support import eventually, policyfs, write_levels, write_rego, write_tree
+from tests.support import REPO, eventually, policyfs, write_levels, write_rego, write_tree
 
 
 def test_each_request_needs_the_token_the_right_host_and_the_right_origin(root):
@@ -117,3 +118,20 @@ def test_refusals_name_their_rule_and_the_view_follows_an_edit_of_it(root):
         assert level_of_a() == "protected"
         write_levels(root / "policyfs.json", {"a": "read_only"})
         assert level_of_a() == "read_only"
+
+
+def test_a_plain_user_undoes_a_move_by_its_new_name(root):
+    write_tree(root, {"project/closed/old": "text"})
+    check = """if True:
+        from tests.review.helpers import agent, reviewing
+        agent(".", "mv closed/old new; chmod 0 closed")
+        with reviewing(".") as review:
+            run = review.newest()
+            moved = review.files(run)["new"]
+            review.ask("view", run=run["id"], shown={run["top"] + "/closed": 9})
+            for path in (run["top"] + "/closed", moved["path"]):
+                review.ask("undo", run=run["id"], paths=[path], force=False, dryRun=False)
+            print(moved["origin"])"""
+    env = {"CHECK": check, "PYTHONPATH": str(REPO), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = as_plain_user('cd project; python -c "$CHECK"; find . -type f', root, env=env)
+    assert done.stdout == "closed/old\n./closed/old\n", done.stderr

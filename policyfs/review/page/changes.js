@@ -2,7 +2,7 @@
 
 import { latestOnly } from "./api.js";
 import { diffCard } from "./diff.js";
-import { byId, draw, empty, h, kindMark, tally, total } from "./dom.js";
+import { below, byId, draw, empty, h, kindMark, tally, total } from "./dom.js";
 import { Tree } from "./tree.js";
 
 const FILES_AT_ONCE = 15;
@@ -15,7 +15,7 @@ export const tree = new Tree(byId("change-tree"), {
   cells: (row) => [
     !row.counts && kindMark(row.kind),
     h(`span.name.${row.folded ? "dim" : ""}.${row.kind === "deleted" ? "gone" : ""}`, { title: row.name }, row.name),
-    row.undone && h("span.tally.added", { title: "undone" }, "✓"),
+    row.undone && h("span.added", { title: "undone" }, "✓"),
     row.counts && !row.shown && tally(row.counts),
   ],
   onSelect: () => showSelected(),
@@ -40,7 +40,7 @@ function folderBar(path) {
   const row = tree.rows.find((each) => each.path === path);
   if (!row?.counts || !total(row.counts)) return [];
   const button = h("button.undo", { onclick: () => undo(path) }, "Undo folder");
-  return h("div.folder-bar", h("h2", `${path.slice(run.top.length + 1)}/`), tally(row.counts, true), button);
+  return h("div.folder-bar", h("h2", `${below(run.top, path)}/`), tally(row.counts, true), button);
 }
 
 // A card stays in place as long as its file does, so that the page holds still while a run goes on.

@@ -40,6 +40,7 @@ export function draw(element, data, render) {
   return element;
 }
 
+export const below = (top, path) => path.slice(top.length).replace(/^\//, "");
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const total = (counts) => Object.values(counts).reduce((sum, each) => sum + each, 0);

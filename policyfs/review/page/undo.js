@@ -1,7 +1,7 @@
 // The dialog that says what an undo would do, asks, and does it.
 
 import { call } from "./api.js";
-import { byId, counted, fill, h, number, toast } from "./dom.js";
+import { below, byId, counted, fill, h, number, toast } from "./dom.js";
 
 const dialog = byId("undo");
 
@@ -36,7 +36,7 @@ async function carryOut(request, title) {
 let turn = 0;
 export async function askToUndo(run, path, afterwards, force = false) {
   const request = { run: run.id, paths: path === run.top ? [] : [path], force };
-  const title = path === run.top ? "Undo the whole run?" : `Undo ${path.slice(run.top.length + 1)}?`;
+  const title = path === run.top ? "Undo the whole run?" : `Undo ${below(run.top, path)}?`;
   const failed = (error) => show("The undo has failed", h("p", error.message));
   const mine = ++turn;
   show(title, [h("p", "Working out what that would do…"), h("progress")]);
