@@ -8,11 +8,12 @@ from typing import NamedTuple
 from zlib import crc32
 
 from policyfs.journal import log
-from policyfs.journal.disk import READ, closing, copy_range, erase, open_path, state_at, write_at
+from policyfs.journal.disk import READ, copy_range, erase, open_path, state_at, write_at
 from policyfs.journal.folders import is_git_index
 from policyfs.journal.history import History, Image, Item, Span
 from policyfs.journal.images import SMALL_BYTES
 from policyfs.journal.log import State
+from policyfs.linux.descriptor import Descriptor
 
 _MAX_INDEX_BYTES = 256 << 20
 
@@ -73,7 +74,7 @@ def in_the_project(path: str, size: int) -> Image:
 
 
 def _bytes_of(image: Image, start: int, end: int) -> bytes:
-    with closing(_open(image)) as fd:
+    with Descriptor(_open(image)) as fd:
         if image.crc is None:
             return os.pread(fd, end - start, start)
         data = os.pread(fd, image.end - image.start, image.offset)
@@ -87,7 +88,7 @@ def verify(recipe: Recipe) -> None:
         if image and image.crc is not None:
             _bytes_of(image, image.start, image.start)
         elif image:
-            with closing(_open(image)) as fd:
+            with Descriptor(_open(image)) as fd:
                 if os.fstat(fd).st_size < image.end:
                     raise Unavailable("its image in the journal is cut short")
 
@@ -107,7 +108,7 @@ def write_piece(piece: Piece, fd: int) -> None:
         write_at(fd, _bytes_of(image, start, end), start)
         return
     erase(fd, start, end)  # the copy skips holes
-    with closing(_open(image)) as source:
+    with Descriptor(_open(image)) as source:
         copy_range(source, fd, start, end)
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from stat import S_ISDIR, S_ISLNK
 
 from policyfs.journal.log import State
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 from policyfs.linux.syscalls import open_beneath
 
@@ -34,22 +35,14 @@ def open_below(at: int, path: bytes, flags: int) -> int:
     if len(path) < _PATH_MAX:
         return open_beneath(at, path, flags)
     cut = path.rfind(b"/", 0, _PATH_MAX)
-    with closing(open_beneath(at, path[:cut], PIN_FOLDER)) as part:
+    with Descriptor(open_beneath(at, path[:cut], PIN_FOLDER)) as part:
         return open_below(part, path[cut + 1 :], flags)
-
-
-@contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 @contextmanager
 def parent_of(path: str) -> Iterator[tuple[int, str]]:
     folder, name = os.path.split(path)
-    with closing(open_path(folder, PIN_FOLDER)) as at:
+    with Descriptor(open_path(folder, PIN_FOLDER)) as at:
         yield at, name
 
 
@@ -80,7 +73,7 @@ def walk(
             fd = opener(path, PIN)
         except FileNotFoundError:
             continue
-        with closing(fd):
+        with Descriptor(fd):
             found = os.fstat(fd)
             yield path, fd, found
             if S_ISDIR(found.st_mode):

@@ -8,11 +8,12 @@ from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IMODE, S_IRUSR, S_ISLNK, S_IWUSR
 
 from policyfs.journal import content
 from policyfs.journal.content import Piece, Recipe
-from policyfs.journal.disk import PIN, closing, open_path, parent_of, state_at, xattrs_of
+from policyfs.journal.disk import PIN, open_path, parent_of, state_at, xattrs_of
 from policyfs.journal.history import Item
 from policyfs.journal.recorder import Recorder
 from policyfs.journal.writers import TO_THE_END, Writer
 from policyfs.linux import syscalls
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 
 
@@ -22,7 +23,7 @@ class Editor:
 
     @contextlib.contextmanager
     def changing(self, path: str, flags: int = PIN) -> Iterator[tuple[int, Writer]]:
-        with closing(open_path(path, flags)) as fd:
+        with Descriptor(open_path(path, flags)) as fd:
             writer = self._recorder.writer(path, os.fstat(fd))
             with contextlib.closing(writer):
                 try:
@@ -77,7 +78,7 @@ class Editor:
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
         with parent_of(path) as (at, name):
             fd, writer = self._recorder.create(path, lambda: os.open(name, flags, 0o600, dir_fd=at))
-        with closing(fd), contextlib.closing(writer):
+        with Descriptor(fd), contextlib.closing(writer):
             try:
                 _write(fd, writer, recipe)
                 _set_attributes(fd, writer, item, _xattrs_for_a_copy(item, recipe))
@@ -119,7 +120,7 @@ def _xattrs_for_a_copy(item: Item, recipe: Recipe) -> dict[str, str]:
     base = recipe.base.file if recipe.base else ""
     with contextlib.suppress(OSError):
         if item.kept or base.startswith("//"):
-            with closing(os.open(item.kept or base, PIN)) as fd:
+            with Descriptor(os.open(item.kept or base, PIN)) as fd:
                 return xattrs_of(fd)
     return {}
 

@@ -232,7 +232,7 @@ class History:
     def _remove(self, name: str, state: Record, covered: int, kept: int) -> None:
         item = self._sight(name, state, covered)
         if kept:
-            item.kept = f"{self._folder}/files/{kept}"
+            item.kept = log.kept_path(self._folder, kept)
         self._bind(self._path(name), None)
 
     def _leave(self, name: str) -> None:
@@ -258,7 +258,7 @@ class History:
             if replaced is self.paths[old][-1].after:
                 return  # two names of one file: both stay
             if replaced and kept:
-                replaced.kept = f"{self._folder}/files/{kept}"
+                replaced.kept = log.kept_path(self._folder, kept)
             self._bind(new, None)
         for path, _ in moving:
             self._bind(path, None)

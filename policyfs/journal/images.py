@@ -5,8 +5,9 @@ import itertools
 import os
 from zlib import crc32
 
-from policyfs.journal.disk import READ, closing, copy_range
+from policyfs.journal.disk import READ, copy_range
 from policyfs.journal.log import Appender, key_of
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 from policyfs.policy.waiting import wait_for
 
@@ -33,7 +34,7 @@ class Images:
         if end - start > LARGE_BYTES:
             where = f'"files/{self.copy(fd, found, start, end)}",{start},null'
         else:
-            with closing(os.open(through(fd), READ)) as source:
+            with Descriptor(os.open(through(fd), READ)) as source:
                 data = os.pread(source, end - start, start)
             where, end = f'"images",{self._pack.size},{crc32(data)}', start + len(data)
             self._pack.append(data)
@@ -47,7 +48,7 @@ class Images:
             name = f"copy-{next(self._numbers)}"
             path = f"{self._folder}/files/{name}"
             try:
-                with source, closing(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)) as target:
+                with source, Descriptor(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)) as target:
                     copy_range(source.fileno(), target, start, end)
                     os.ftruncate(target, end)
                     self._copied += os.fstat(target).st_blocks * 512

@@ -13,6 +13,7 @@ from zlib import crc32
 
 VERSION = 1
 FAILED = '["failed"]'
+SHELF_SIZE = 64
 Record = list[Any]
 quoted = encode_basestring_ascii
 
@@ -67,6 +68,11 @@ def state_text(found: os.stat_result, link: str | None = None) -> str:
         f"{found.st_size},{found.st_mtime_ns},{found.st_atime_ns},{found.st_nlink},"
         f"{quoted(link) if link else found.st_rdev}]"
     )
+
+
+def kept_path(run_folder: str, number: int) -> str:
+    """Of a removed file. A rename into a folder with few names takes half the time."""
+    return f"{run_folder}/files/{number // SHELF_SIZE}/{number}"
 
 
 def line(record: str) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from policyfs.journal import retention, runs
 from policyfs.journal.disk import PIN_FOLDER, Opener
 from policyfs.journal.images import Images
-from policyfs.journal.log import FAILED, Appender, line, quoted, state_text
+from policyfs.journal.log import FAILED, SHELF_SIZE, Appender, kept_path, line, quoted, state_text
 from policyfs.journal.results import Results
 from policyfs.linux.paths import through
 from policyfs.policy.locations import state_folder
@@ -28,6 +28,7 @@ class Notebook:
         self._tell = tell
         self._told: set[int | None] = set()
         self._deferred = b""
+        self._shelf: tuple[int, int] | None = None
 
     def _open(self) -> None:
         """It gets its name last, so no reader meets half a run."""
@@ -43,11 +44,21 @@ class Notebook:
             fcntl.flock(self._log.fd, fcntl.LOCK_EX)  # says that the run is going
             os.rename(draft, self.folder)
             on_failure.callback(os.rename, self.folder, draft)
-            self.files = os.open(f"{self.folder}/files", PIN_FOLDER)
             self.images = Images(self.folder)
             self.results = Results(self.folder, self.opener, self.prefix)
             on_failure.pop_all()
         self.is_open = True
+
+    def shelf(self, number: int) -> int:
+        """The folder for the removed file with this number."""
+        if not self._shelf or self._shelf[0] != number // SHELF_SIZE:
+            path = os.path.dirname(kept_path(self.folder, number))
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path, 0o700)
+            old, self._shelf = self._shelf, (number // SHELF_SIZE, os.open(path, PIN_FOLDER))
+            if old:
+                os.close(old[1])
+        return self._shelf[1]
 
     def name(self, path: str | None) -> str:
         if path is None:
@@ -117,7 +128,8 @@ class Notebook:
             return
         self.results.close()
         self.images.close()
-        os.close(self.files)
+        if self._shelf:
+            os.close(self._shelf[1])
         size = self._log.size + self.images.size + self.results.size + self.moved_bytes
         with contextlib.suppress(OSError):  # without an end, it reads like a killed run
             if self._deferred:

@@ -99,8 +99,9 @@ class Plan:
         after, target = spans[-1].after, spans[0 if self._force else -1].before
         as_left = self._is_as_left(after, path, found, spans) if found and after else None
         if not as_left and (found or after):
-            if _is_back(spans[0].before, found) or (
-                found and target and contents.is_as_before(target, path, found)
+            first = spans[0].before
+            if _is_back(first, found) or (
+                found and first and contents.is_as_before(first, path, found)
             ):
                 return
             if not after and Step(found, target).keeps_folder:
@@ -264,6 +265,10 @@ class Plan:
         folders = {path for path, (_, item) in self.steps.items() if item and item.first.is_folder}
         everything = not self.unchosen and self._permitted is None
         paths = self.history.paths if everything else self.steps
+        if everything:  # the run may have set no more than a folder's time
+            for path, spans in self.history.paths.items():
+                if spans and spans[0].before and spans[0].before.first.is_folder:
+                    folders.add(path)
         return folders | {
             os.path.dirname(path) for path in paths if path not in self.history.run.roots
         }

@@ -13,21 +13,13 @@ from collections.abc import Callable, Mapping
 from stat import S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
 
-from policyfs.journal.disk import (
-    PIN,
-    PIN_FOLDER,
-    Opener,
-    closing,
-    link_text,
-    open_below,
-    walk,
-    xattrs_of,
-)
+from policyfs.journal.disk import PIN, PIN_FOLDER, Opener, link_text, open_below, walk, xattrs_of
 from policyfs.journal.folders import is_installed
 from policyfs.journal.images import LARGE_BYTES
 from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
 from policyfs.journal.writers import Writer, Writers, token
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 from policyfs.policy.waiting import for_each, request
 
@@ -77,8 +69,8 @@ class Recorder:
         """A folder, a symlink with its text, a node with its device, or a nameless file's name."""
         book = self._book
         self._entering(path)
-        self._do(f'["make",{book.name(path)},{kind},{json.dumps(detail)}]', act)
-        with contextlib.suppress(OSError), closing(self._opener(path, PIN)) as fd:
+        self._do(f'["make",{book.name(path)},{kind},{detail and json.dumps(detail)}]', act)
+        with contextlib.suppress(OSError), Descriptor(self._opener(path, PIN)) as fd:
             found = os.fstat(fd)
             book.defer(f'["made",{key_of(found)}]')
             book.report(f'["left",{state_text(found)},1]')
@@ -92,7 +84,7 @@ class Recorder:
     def link(self, source: str, path: str, act: Callable[[], object]) -> None:
         book = self._book
         self._entering(path)
-        with closing(self._opener(source, PIN)) as fd:
+        with Descriptor(self._opener(source, PIN)) as fd:
             found = os.fstat(fd)
             covered = self._see("see", source, fd, found)
         self._do(f'["link",{book.name(source)},{book.name(path)}]', act)
@@ -128,7 +120,7 @@ class Recorder:
             number = next(self._numbers)
             book.write(f"{record}{number}]")
             try:
-                os.rename(name, str(number), src_dir_fd=at, dst_dir_fd=book.files)
+                os.rename(name, str(number), src_dir_fd=at, dst_dir_fd=book.shelf(number))
                 book.moved_bytes += found.st_blocks * 512
                 moved = True
             except OSError as error:
@@ -148,7 +140,7 @@ class Recorder:
     def rmdir(self, at: int, name: str, path: str) -> None:
         book = self._book
         self._entering(path)
-        with closing(os.open(name, PIN, dir_fd=at)) as fd:
+        with Descriptor(os.open(name, PIN, dir_fd=at)) as fd:
             found = os.fstat(fd)
             if xattrs := xattrs_of(fd):
                 self._see("see", path, fd, found)
@@ -207,7 +199,7 @@ class Recorder:
             self._move(old, new, False, number, act, key_of(found))
         except BaseException:
             if number:
-                os.unlink(str(number), dir_fd=book.files)
+                os.unlink(str(number), dir_fd=book.shelf(number))
             raise
         book.moved_bytes += found.st_blocks * 512 if number else 0
         return None
@@ -244,7 +236,9 @@ class Recorder:
         number = next(self._numbers)
         self._book.write(f'["keep",{number}]')
         try:
-            os.link(through(fd), str(number), dst_dir_fd=self._book.files, follow_symlinks=True)
+            os.link(
+                through(fd), str(number), dst_dir_fd=self._book.shelf(number), follow_symlinks=True
+            )
         except OSError as error:
             self._could_not_keep(error, found)
             return 0
@@ -252,7 +246,7 @@ class Recorder:
 
     def _pin_if_there(self, path: str, held: contextlib.ExitStack) -> int | None:
         try:
-            return held.enter_context(closing(self._opener(path, PIN)))
+            return held.enter_context(Descriptor(self._opener(path, PIN)))
         except FileNotFoundError:
             return None
 
@@ -270,7 +264,7 @@ class Recorder:
         """Notes the folder's time, before a name in it changes."""
         folder = path[: path.rindex("/")] or "/"
         if folder not in self._folders:
-            with closing(self._opener(folder, PIN_FOLDER)) as fd:
+            with Descriptor(self._opener(folder, PIN_FOLDER)) as fd:
                 self._see("see", folder, fd, os.fstat(fd))
             self._remember(folder)
 
@@ -288,7 +282,7 @@ class Recorder:
         return covered
 
     def _save_whole(self, path: str) -> None:
-        with closing(self._opener(path, PIN)) as fd:
+        with Descriptor(self._opener(path, PIN)) as fd:
             found = os.fstat(fd)
             self._see("see", path, fd, found)
             self._save_seen(fd, found)

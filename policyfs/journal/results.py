@@ -8,10 +8,11 @@ import os
 import threading
 from zlib import crc32
 
-from policyfs.journal.disk import READ, Opener, closing
+from policyfs.journal.disk import READ, Opener
 from policyfs.journal.folders import fold_of, is_git_index
 from policyfs.journal.images import SMALL_BYTES
 from policyfs.journal.log import Appender, key_of, line
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 
 _DELAY_SECONDS = 0.5
@@ -68,15 +69,15 @@ class Results:
             for path, (written, held) in waiting.items():
                 with contextlib.suppress(OSError):
                     if held is None:
-                        with closing(self._opener(path, os.O_PATH)) as pinned:
+                        with Descriptor(self._opener(path, os.O_PATH)) as pinned:
                             self._save_text(pinned, written)
                     else:
-                        with closing(held):
+                        with Descriptor(held):
                             self._save_index(held, written)
 
     def _save_text(self, pinned: int, written: os.stat_result) -> None:
         if os.path.samestat(os.fstat(pinned), written):
-            with closing(os.open(through(pinned), READ)) as fd:
+            with Descriptor(os.open(through(pinned), READ)) as fd:
                 data = os.pread(fd, written.st_size, 0)
                 if b"\0" not in data and os.fstat(fd).st_mtime_ns == written.st_mtime_ns:
                     self._save("text", written, data)

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from policyfs.journal.disk import closing
 from policyfs.journal.log import VERSION
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import entries, is_within
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.locations import state_folder
@@ -120,7 +120,7 @@ class Run:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[bool]:
         """Whether we are alone in undoing or dropping it."""
-        with closing(os.open(self.folder, os.O_RDONLY)) as fd:
+        with Descriptor(os.open(self.folder, os.O_RDONLY)) as fd:
             yield _could_lock(fd, fcntl.LOCK_EX)
 
 

@@ -47,7 +47,7 @@ def _happened(run: Run, records: list[Record]) -> bool:
         case ["make" | "arrive", name, *_] | ["link", _, name]:
             return key_at(name) is not None
         case ["remove", _, _, _, kept] if kept:
-            return os.path.lexists(f"{run.folder}/files/{kept}")
+            return os.path.lexists(log.kept_path(run.folder, kept))
         case ["remove", name, [key, *_], *_]:
             return bool(key_at(name) != key)
         case ["move" | "leave", name, *_]:
@@ -63,5 +63,5 @@ def _drop_unused_link(run: Run, records: list[Record]) -> None:
             return
         if record[0] == "keep":
             with contextlib.suppress(OSError):
-                os.unlink(f"{run.folder}/files/{record[1]}")
+                os.unlink(log.kept_path(run.folder, record[1]))
             return

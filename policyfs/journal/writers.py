@@ -8,11 +8,12 @@ from stat import S_ISREG
 from time import monotonic
 from typing import TypeVar
 
-from policyfs.journal.disk import PIN, closing, link_text, xattrs_of
+from policyfs.journal.disk import PIN, link_text, xattrs_of
 from policyfs.journal.images import SMALL_BYTES
 from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
 from policyfs.journal.recent import Recent
+from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
 
 T = TypeVar("T")
@@ -146,7 +147,7 @@ class Writer:
         def leads_here(path: str | None) -> bool:
             with contextlib.suppress(OSError):
                 if path:
-                    with closing(self._all.book.opener(path, PIN)) as pinned:
+                    with Descriptor(self._all.book.opener(path, PIN)) as pinned:
                         return key_of(os.fstat(pinned)) == self._key
             return False
 

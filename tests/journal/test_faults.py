@@ -79,7 +79,7 @@ def _garble(path, text):
         (lambda run: _garble(run / "log", b'"remove","gone"'), "is damaged", "gone"),
         (lambda run: _garble(run / "log", b'"image"'), "is damaged", "edited"),
         (lambda run: _garble(run / "images", b"was edited"), "image in the journal is", "edited"),
-        (lambda run: (run / "files/1").unlink(), "image in the journal is missing", "gone"),
+        (lambda run: (run / "files/0/1").unlink(), "image in the journal is missing", "gone"),
         (lambda run: os.truncate(run / "log", (run / "log").stat().st_size - 9), "end is", "last"),
     ],
 )

@@ -115,8 +115,7 @@ def is_plain(report, twin):
     """Git knows no hard links, pipes or empty folders, so a change to those needs no patch."""
     items = [item for c in report.changes for s in c.spans for item in (s.before, s.after) if item]
     return not any(
-        stat.S_ISFIFO(item.last.mode)
-        or (item.edited and item.first.is_file and item.first.links > 1)
+        stat.S_ISFIFO(item.last.mode) or (item.first.is_file and item.first.links > 1)
         for item in items
     ) and not any((twin / c.name).is_dir() and not c.is_folder for c in report.changes)
 
@@ -139,7 +138,7 @@ def test_undo_of_some_paths_leaves_the_others(root, tmp_path, mount, seed):
             got, old, previous = ((each.get("content"), each.get("mode")) for each in facts)
             if is_within(name, change.name):
                 assert got == old, name
-            elif name not in stepped and (facts[2].get("links") or [1])[0] == 1:
+            elif name not in stepped and all((each.get("links") or [1])[0] == 1 for each in facts):
                 assert got == previous, name
     assert not undo(recorded).left
     assert contents(root) == contents(twin)
