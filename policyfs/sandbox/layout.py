@@ -14,11 +14,12 @@ from policyfs.linux.mount_table import POLICYFS, MountTable
 from policyfs.linux.paths import below, entries, follow, inside
 from policyfs.sandbox import SandboxError, system
 from policyfs.sandbox.home import Home
-from policyfs.sandbox.scratch import Scratch
+from policyfs.sandbox.scratch import Data, Scratch
 from policyfs.sandbox.toolchains import Toolchains
 from policyfs.sandbox.tree import OWN, Kind, Tree
 
 _MAX_REBUILT_ENTRIES = 1000  # bubblewrap takes 9,000 arguments, and slows with each mount
+_MAX_COPIES = 400  # each takes a descriptor
 
 
 class Layout:
@@ -81,7 +82,7 @@ class Layout:
         shown = self._tree.kind_at(here) in (Kind.ROOT, Kind.READ, Kind.WRITE)
         return here if shown else self._roots[0]
 
-    def arguments(self, mount: PrivateMount) -> list[str]:
+    def arguments(self, mount: PrivateMount, data: Data) -> list[str]:
         tree, scratch = self._tree, self.scratch
         trashes = [f"{path}/.Trash{end}" for path in tree.kinds for end in ("", f"-{os.getuid()}")]
         # Other policies' views, and the host's processes, may show any host file.
@@ -109,7 +110,7 @@ class Layout:
             elif kind is Kind.WRITE:
                 words += ["--bind", path, path]
             elif left_out := below(path, [*hidden, *tree.paths(*OWN)]):
-                words += ["--tmpfs", path, *_rebuild(path, left_out)]
+                words += ["--tmpfs", path, *_rebuild(path, left_out, data)]
                 rebuilt.append(path)
             else:
                 words += ["--ro-bind", path, path]
@@ -143,7 +144,7 @@ def _root(path: str, view: str) -> Iterator[str]:
             yield from ("--bind", entry.path, f"/{entry.name}")
 
 
-def _rebuild(folder: str, left_out: list[str]) -> Iterator[str]:
+def _rebuild(folder: str, left_out: list[str], data: Data) -> Iterator[str]:
     kept = [entry for entry in entries(folder) if entry.path not in left_out]
     if len(kept) > _MAX_REBUILT_ENTRIES:
         raise SandboxError(
@@ -154,6 +155,8 @@ def _rebuild(folder: str, left_out: list[str]) -> Iterator[str]:
         if entry.is_symlink():
             yield from ("--symlink", os.readlink(entry), entry.path)
         elif entry.is_dir() and (deeper := below(entry.path, left_out)):
-            yield from ("--dir", entry.path, *_rebuild(entry.path, deeper))
+            yield from ("--dir", entry.path, *_rebuild(entry.path, deeper, data))
+        elif len(kept) <= _MAX_COPIES and (copy := system.small_setting(entry)):
+            yield from ("--perms", f"{copy.mode:04o}", "--file", data(copy.content), entry.path)
         else:
             yield from ("--ro-bind-try", entry.path, entry.path)

@@ -69,7 +69,7 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
 
     with network, launch.wait() as mount:
         variables |= network.wait(mount.mountpoint)
-        arguments = [*layout.arguments(mount), "--chdir", folder]
+        arguments = [*layout.arguments(mount, sandbox.data), "--chdir", folder]
         arguments += git.arguments(layout.scratch, variables, sandbox.data)
         strays = Strays(home, layout.scratch.open_above(roots), roots)
         if dropped:

@@ -1,8 +1,10 @@
 """What the sandbox needs of the operating system, and what it must not get with it."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from stat import S_IROTH, S_IRUSR, S_IXOTH
+from typing import NamedTuple
 
 from policyfs.linux.paths import entries
 
@@ -17,6 +19,7 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
+_MAX_COPIED_BYTES = 1 << 17
 _XDG_HOMES = ("cache", "config", "data", "state")
 
 
@@ -59,6 +62,21 @@ def privileged_files(folder: str = "/etc") -> Iterator[str]:
                 yield entry.path
         elif entry.is_dir():
             yield from privileged_files(entry.path)
+
+
+class Copy(NamedTuple):
+    mode: int
+    content: bytes
+
+
+def small_setting(entry: os.DirEntry[str]) -> Copy | None:
+    """A file at the top of /etc that can be copied. Binding them all would take 45 ms more."""
+    if os.path.dirname(entry.path) == "/etc" and entry.path not in _LINKED_FILES:
+        with contextlib.suppress(OSError):
+            if entry.is_file() and (found := entry.stat()).st_size <= _MAX_COPIED_BYTES:
+                with open(entry, "rb") as file:
+                    return Copy(found.st_mode & 0o777, file.read())
+    return None
 
 
 def kernel_folders() -> list[str]:

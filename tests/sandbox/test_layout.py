@@ -7,7 +7,7 @@ import pytest
 
 from tests.plain_user import in_namespaces
 from tests.sandbox.helpers import SECRET, output, refusal, running
-from tests.support import POLICYFS, TIMEOUT, policyfs, snapshot, write_levels, write_tree
+from tests.support import POLICYFS, TIMEOUT, policyfs, sh, snapshot, write_levels, write_tree
 
 
 def with_path(*folders):
@@ -171,6 +171,11 @@ def test_a_root_inside_a_toolchain_is_still_filtered(home, sandboxed):
     done = sandboxed("tool; ls -A; touch b", cwd=inner, env=with_path(home / "kit/bin"))
     assert output(done) == "tool\na\n"
     assert (inner / "b").exists()
+
+
+def test_the_files_of_etc_are_the_hosts_and_read_only(sandboxed):
+    script = "find /etc -maxdepth 1 -type f -perm -o=r -printf '%m ' -exec cksum {} ';' | sort"
+    assert output(sandboxed(f"{script}; find /etc -type f -writable")) == sh(script, "/")
 
 
 def test_certificates_named_by_the_environment_come_along(home, sandboxed):
