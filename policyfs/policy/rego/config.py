@@ -3,12 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 from policyfs.policy.documents import Located, array, fields, parse_json, read_text, string
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.rego.chain import Chain, Evaluator
-from policyfs.policy.rego.local import DEFAULT_RULE, LocalEvaluator
 
 
 def is_inline(json_or_file: str) -> bool:
@@ -19,7 +17,7 @@ def load_chain(
     json_or_file: str | None, rego_paths: Sequence[str], headers: Mapping[str, str]
 ) -> Chain | None:
     if json_or_file is None:
-        local = [LocalEvaluator(path, DEFAULT_RULE) for path in rego_paths]
+        local = [_local_evaluator(path) for path in rego_paths]
         return Chain(local, True, headers) if local else None
     if rego_paths:
         raise PolicyError("give --rego or --policies-json, not both")
@@ -42,6 +40,13 @@ def load_chain(
         return Chain(evaluators, mode == "all", headers)
 
 
+def _local_evaluator(path: str, rule: str | None = None) -> Evaluator:
+    # Only a local chain pays for importing the engine.
+    from policyfs.policy.rego.local import DEFAULT_RULE, LocalEvaluator
+
+    return LocalEvaluator(path, DEFAULT_RULE if rule is None else rule)
+
+
 def _load_evaluator(entry: Any, number: int) -> Evaluator:
     with Located(f"policy {number}"):
         given = fields(entry, ("url",), ("rule", "policy_path", "token_file"))
@@ -50,8 +55,10 @@ def _load_evaluator(entry: Any, number: int) -> Evaluator:
         if scheme.lower() == "file":
             if "token_file" in texts:
                 raise PolicyError("'token_file' is only for an http:// or https:// url")
+            from urllib.parse import unquote
+
             path = rest if os.path.exists(rest) else unquote(rest)
-            return LocalEvaluator(path, texts.get("rule", DEFAULT_RULE))
+            return _local_evaluator(path, texts.get("rule"))
         if scheme.lower() in ("http", "https"):
             # Only a remote chain pays for importing http.client.
             from policyfs.policy.rego.remote import DEFAULT_POLICY_PATH, RemoteEvaluator
