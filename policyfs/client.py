@@ -79,8 +79,15 @@ class Mount:
         return None
 
     def level(self, relative: str) -> str:
+        return self._fact(relative, b"level")
+
+    def reason(self, relative: str) -> str:
+        """What its content has to do with its level. Empty if nothing."""
+        return self._fact(relative, b"reason")
+
+    def _fact(self, relative: str, name: bytes) -> str:
         path = f"{self.top}/{relative}"
-        return os.getxattr(path, _PREFIX + b"level", follow_symlinks=False).decode()
+        return os.getxattr(path, _PREFIX + name, follow_symlinks=False).decode()
 
     def ask(
         self,

@@ -51,6 +51,7 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
         "type": kind_name(entry.kind),
         "level": place.level.label,
         "rule": str(place.rule) if place.level > NORMAL else None,
+        "reason": place.finding.value if place.finding else None,
         "refused": dict(entry.refusals),
     }
 
@@ -134,7 +135,13 @@ def _rows(folder: Entry, everything: bool) -> list[Entry | list[Entry]]:
             rows.append(entry)
             continue
         place = entry.place
-        sort = (entry.is_folder, place.level, entry.is_alias or place.rule, entry.refusals)
+        sort = (
+            entry.is_folder,
+            place.level,
+            entry.is_alias or place.rule,
+            entry.refusals,
+            place.finding,
+        )
         alike = sorts.setdefault(sort, [])
         alike.append(entry)
         if len(alike) <= most:
@@ -165,11 +172,12 @@ def _rest(entries: list[Entry]) -> Iterator[Span]:
 
 def _treatment(entry: Entry, with_reasons: bool = True) -> Iterator[Span]:
     place, with_reasons = entry.place, with_reasons and entry.stands_out
-    if place.level > NORMAL:
+    if place.level > NORMAL or place.finding:
         yield "  ", ""
         yield coloured(place.level.label)
         if with_reasons:
-            yield f"  {place.rule}", "dim"
+            rule = place.rule if place.level else place.state.suspect
+            yield f"  {rule}" + (f" ({place.finding.value})" if place.finding else ""), "dim"
     if entry.refusals:
         yield f"  no {', '.join(use for use, _ in entry.refusals)}", "red"
         if with_reasons:

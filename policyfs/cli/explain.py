@@ -46,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         "roots": gate.classifier.roots.paths,
         "level": place.level.label if place else None,
         "rule": str(place.rule) if place and place.level else None,
+        "reason": place.finding.value if place and place.finding else None,
         "inherited_from": found.inherited_from if place else None,
         "operations": [
             {
@@ -81,6 +82,8 @@ def _show(report: dict[str, Any]) -> None:
         [("level", "dim"), coloured(report["level"])],
         [("rule", "dim"), (report["rule"] or "none restricts it", "")],
     ]
+    if report["reason"]:
+        facts.append([("content", "dim"), (report["reason"], "")])
     if report["inherited_from"]:
         facts.append([("inherited from", "dim"), (report["inherited_from"], "")])
     verdicts: list[Line] = []

@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, cast
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.fs.disk.search import Search
+from policyfs.git.committed import is_committed
 from policyfs.git.repositories import Repositories
 from policyfs.linux.mounts import list_mounts
 from policyfs.policy.classifier import Classifier
@@ -16,6 +18,7 @@ from policyfs.policy.locations import private_mounts_folder
 from policyfs.policy.notices import notices
 from policyfs.policy.options import Options
 from policyfs.policy.policy import Policy
+from policyfs.policy.secrets.judge import Judge
 
 
 class Guarded(NamedTuple):
@@ -32,6 +35,8 @@ def assemble(
     roots = policy.roots
     probe = Probe(roots)
     classifier = Classifier(policy, probe)
+    secrets = Judge(classifier, policy.options.redact, partial(is_committed, policy))
+    classifier.by_content = secrets.judge
 
     # Two daemons that each serve the other's mountpoint would wait for one another.
     mounts = [each.mountpoint for each in list_mounts()]
@@ -68,5 +73,5 @@ def assemble(
         classifier.marks_applied = classifier.edition
     for line in notices(policy, classifier):
         tell(line)
-    gate = Gate(policy, classifier, search.strictest_name)
+    gate = Gate(policy, classifier, search.strictest_name, secrets)
     return Guarded(gate, probe, frozenset(off_limits))

@@ -58,7 +58,7 @@ class Folder:
             mode = entry.stat(follow_symlinks=False).st_mode
             if mode & 0o222:
                 return NORMAL
-            if mode & 0o777 and self._level != NORMAL:
+            if mode & 0o777 and self._level == "read_only":
                 return self._level
             return self._space.level(self.prefix + entry.name)
         except OSError as error:

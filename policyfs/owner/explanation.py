@@ -68,7 +68,7 @@ def _new_name_near(gate: Gate, place: Place) -> str:
         folder = folder.parent
         if folder.level is NORMAL:
             break
-    return os.path.join(folder.path, f"new-{place.name[-60:]}")
+    return os.path.join(folder.path, "new-name" if place.finding else f"new-{place.name[-60:]}")
 
 
 def _origin(place: Place) -> str | None:
@@ -81,7 +81,9 @@ def _origin(place: Place) -> str | None:
 def _refusal(gate: Gate, request: exact.Request) -> Decision | None:
     try:
         if request.operation == "readFile":  # as an open, which tries each encoding
-            gate.open(exact.resolve(gate, "readFile", request.path), os.O_RDONLY)
+            place = gate.open(exact.resolve(gate, "readFile", request.path), os.O_RDONLY).place
+            if place.masked is not None:
+                return Decision(Verdict.REDACT, "readFile", place.path, reason="values are masked")
         else:
             exact.require(gate, request)
     except Denied as denied:

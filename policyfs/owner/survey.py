@@ -42,6 +42,7 @@ class Entry:
             above is None
             or self.place.level is not above.place.level
             or self.refusals != above.refusals
+            or (self.place.finding is not None and above.place.finding is None)
         )
 
 
@@ -118,7 +119,7 @@ class _Walk:
             named = self._classifier.child(folder.place, name)
             place = self._gate.effective(named, found)
             entry = self._add(place, S_IFMT(found.st_mode), found.st_nlink, folder)
-            entry.is_alias = place is not named
+            entry.is_alias = place.level > named.level
             folder.children.append(entry)
         return [entry for entry in folder.children if entry.kind == S_IFDIR]
 

@@ -147,10 +147,18 @@ class Checks:
         route = links.follow(self.classifier, link.parent, text)
         if route.place.level > NORMAL:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
+        self._check_no_secret_name(operation, link, route.end, *route.links)
         # With `config -> x`, the owner's next config/secret.yml would land in the open x.
         if self._leads_round(link, route.end, to_file=self._is_file(route.end)):
             self._deny(operation, link, "level", "a symlink here would lead round a rule")
         return route.end
+
+    def _check_no_secret_name(self, operation: str, place: Place, *others: Place) -> None:
+        """For a link or a special file, through which a secret saved later would get away."""
+        for each in (place, *others):
+            if rule := each.state.suspect:
+                reason = f"a secret name is for a file or folder with no other name ({rule})"
+                self._deny(operation, place, "level", reason)
 
     def _is_file(self, place: Place) -> bool:
         try:

@@ -13,6 +13,7 @@ from policyfs.policy.names import fold
 from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
 from policyfs.policy.rules.matcher import State, parts_of
+from policyfs.policy.secrets.findings import Finding
 
 _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
 
@@ -21,6 +22,10 @@ class Place:
     """A real, canonical, absolute path, whether or not it exists, and its level."""
 
     __slots__ = ("folds", "granted", "level", "parent", "path", "rule", "state")
+
+    # Only a JudgedPlace has these.
+    finding: Finding | None = None
+    masked: bytes | None = None  # what is read in place of a redacted file
 
     def __init__(self, parent: "Place | None", path: str, state: State) -> None:
         self.parent = parent
@@ -48,6 +53,12 @@ class Place:
         place.rule = Rule(other.level, f"{relation} {other.path}", str(other.rule))
         place.level = other.level
         return place
+
+
+class JudgedPlace(Place):
+    """Its level follows from what it held when it was looked at."""
+
+    __slots__ = ("finding", "masked")
 
 
 class _Imagined(Place):
@@ -87,11 +98,11 @@ class Classifier:
         self.on_new_edition: Callable[[], None] = lambda: None
         self.marks_applied = 0  # the edition that the places kept by the daemon reflect
         self.search: LinkSearch | None = None
+        self.by_content: Callable[[Place], Place] = lambda place: place
         self._lock = threading.Lock()
         self._joins: dict[str, State] = {}
         self._last_join = 0
         self._marks: dict[str, dict[str, Rule]] = {}
-        self._virtualenvs: set[str] = set()
         self._above_marks: set[str] = set()
         self._near_roots: dict[str, Place] = {}
         for path, what in policy.private_paths().items():
@@ -180,13 +191,21 @@ class Classifier:
             mark = self._marks[folder].get(name)
         path = f"{folder}/{name}" if parent.parent else f"/{name}"
         state = self.matcher.step(parent.state, name, folds)
-        if name[0] == "." and len(name) == 4 and (inspects_git or state.rule is DOT_ENV):
+        if state.rule is DOT_ENV or (name[0] == "." and len(name) == 4 and inspects_git):
             state = self._env_or_git(parent, name, path, state)
         if marked:
             state = self._with_marks(state, mark, path, folds)
         if state.by_kind:
             state = self._by_kind(state, path)
+        if state.asks_content and inspects_git:
+            return self.by_content(Place(parent, path, state))
         return Place(parent, path, state)
+
+    def cleared(self, place: Place) -> Place:
+        """At the level that it has if it holds no secret."""
+        if place.state.suspect is None:
+            return place
+        return Place(place.parent, place.path, self.matcher.cleared(place.state))
 
     def by_name_alone(self, parent: Place, name: str) -> Place:
         """A child that need not exist any more, as in git's history. Touches no file."""
@@ -220,11 +239,8 @@ class Classifier:
         return state if mark is None else self.matcher.raised(state, mark)
 
     def is_hidden(self, parent: Place, name: str) -> bool:
-        """As far as can be told without waiting for anything."""
-        place = self.by_name_alone(parent, name)
-        return place.level is HIDDEN and not (
-            place.rule is DOT_ENV and self.is_virtualenv(place.path)
-        )
+        """Whatever it holds, and as far as can be told without waiting for anything."""
+        return self.by_name_alone(parent, name).state.sure_rule.level is HIDDEN
 
     def moved(self, parent: Place, name: str, old: Place) -> Place:
         """What a visible entry would become in a folder that is yet to be moved there."""
@@ -234,7 +250,12 @@ class Classifier:
                 parent = Place(parent.parent, parent.path, self._as_virtualenv(parent))
         place = self.by_name_alone(parent, name)
         if place.state.by_kind:
-            return Place(parent, place.path, self._by_kind(place.state, old.path))
+            place = Place(parent, place.path, self._by_kind(place.state, old.path))
+        was, now = old.state, place.state
+        if old.finding and now.asks_content and now.sure_rule.level is was.sure_rule.level:
+            place = JudgedPlace(parent, place.path, self.matcher.cleared(now))
+            place.level, place.rule = old.level, old.rule  # until its next use judges it anew
+            place.finding, place.masked = old.finding, old.masked
         return place
 
     @staticmethod
@@ -284,10 +305,6 @@ class Classifier:
 
     def is_virtualenv(self, path: str) -> bool:
         try:
-            if self.disk.stat(f"{path}/pyvenv.cfg") is not None:
-                self._virtualenvs.add(path)
-                return True
-            # The last step of deleting one.
-            return path in self._virtualenvs and not any(self.disk.entries(path))
+            return self.disk.stat(f"{path}/pyvenv.cfg") is not None
         except OSError:
             return False  # an error of its own would tell that the hidden name exists

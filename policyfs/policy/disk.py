@@ -14,6 +14,11 @@ def clock_tick(file_time_ns: int) -> int:
     return TICK_NS if file_time_ns % 10**7 else _COARSE_TICK_NS
 
 
+class Readable(Protocol):
+    def stat(self) -> os.stat_result: ...
+    def read(self, size: int, offset: int) -> bytes: ...
+
+
 class Disk(Protocol):
     def stat(self, path: str) -> os.stat_result | None:
         """Follows no symlink. None if there is no such file."""
@@ -31,6 +36,8 @@ class Disk(Protocol):
 
     def spelling(self, folder: str, name: str) -> str | None:
         """In a folder that folds: the name as listed, or None if it is some other alias."""
+
+    def reader(self, path: str) -> AbstractContextManager[Readable]: ...
 
     def is_utf8(self, path: str) -> bool: ...
 

@@ -7,17 +7,18 @@ store is to do something. All of them end in `_check_level` and then `_check_cha
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from stat import S_IRUSR, S_ISDIR, S_ISGID, S_ISLNK, S_ISUID, S_IXUSR
+from stat import S_IRUSR, S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID, S_IXUSR
 
 from policyfs.policy import links
 from policyfs.policy.checks import READ, STAT, Checks
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, StatDetail, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
-from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, Level, Rule
+from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, REDACTED, Level, Rule
 from policyfs.policy.permits import (
     ChangePermit,
     CreatePermit,
+    Crossing,
     FolderPermit,
     InspectPermit,
     LinkPermit,
@@ -30,14 +31,21 @@ from policyfs.policy.permits import (
     UsePermit,
 )
 from policyfs.policy.policy import Policy
-from policyfs.policy.rules.builtin import DOT_ENV, GIT_FOLDER
+from policyfs.policy.rules.builtin import GIT_FOLDER
 from policyfs.policy.seal import SEAL
+from policyfs.policy.secrets.judge import Judge
 from policyfs.policy.waiting import for_each, wait_for
+
+Crossings = list[Crossing]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _SEARCHABLE = S_IRUSR | S_IXUSR
 _FULL = StatDetail.FULL
 _LEAST_DETAIL_LAST = list(StatDetail).index
+
+
+def _readable_up_to(place: Place) -> Level:
+    return READ_ONLY if place.masked is None else REDACTED
 
 
 class Gate(Checks):
@@ -46,8 +54,10 @@ class Gate(Checks):
         policy: Policy,
         classifier: Classifier,
         strictest_name: Callable[[os.stat_result], Place | None],
+        secrets: Judge,
     ) -> None:
         super().__init__(policy, classifier)
+        self.secrets = secrets
         self.strictest_name = strictest_name
         self._stat_bit, self._read_bit = self._bits[STAT], self._bits[READ]
 
@@ -57,12 +67,16 @@ class Gate(Checks):
         """The place at the strictest level of its file's other names and of where it leads."""
         if found is None or place.level is HIDDEN:
             return place
+        if place.state.asks_content:
+            place = self.secrets.judge_again(place, found)
         if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
             place = place.at_least(
                 links.follow(self.classifier, place.parent, text).place, "leads to"
             )
         if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
-            place = place.at_least(self.strictest_name(found), "same file as")
+            own, place = place, place.at_least(self.strictest_name(found), "same file as")
+            if place is not own and place.level is REDACTED:
+                place.level = PROTECTED  # this name does not tell how to mask it
         return place
 
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
@@ -98,11 +112,8 @@ class Gate(Checks):
         return place.level is not HIDDEN
 
     def may_appear(self, place: Place) -> bool:
-        """For a name that is not listed: it may be on its way to being a virtualenv."""
-        if place.rule is not DOT_ENV:
-            return False
-        found = self._disk.stat(place.path)
-        return found is not None and S_ISDIR(found.st_mode)
+        """For a name that is not listed: a change to its content or to git may show it."""
+        return place.finding is not None
 
     def closes(self, place: Place) -> bool:
         """Whether all that lies at and below a place is out of sight, but perhaps for its name."""
@@ -136,10 +147,10 @@ class Gate(Checks):
                 return StatDetail.NO_TIMES  # the kernel needs the size to serve an open handle
             raise
 
-    def level(self, places: Iterable[Place]) -> Level | None:
-        """The strictest among a file's names. None if that is not to be told."""
-        level = max(self.existing(place)[0].level for place in places)
-        return None if level is HIDDEN else level
+    def strictest(self, places: Iterable[Place]) -> Place | None:
+        """Among a file's names. None if its level is not to be told."""
+        place = max((self.existing(each)[0] for each in places), key=lambda each: each.level)
+        return None if place.level is HIDDEN else place
 
     def announce(self, folder: Place, name: str, was_shown: bool) -> StatDetail | None:
         """How much a watcher may hear of what the host did to a name. It may have gone since."""
@@ -168,7 +179,7 @@ class Gate(Checks):
 
     def inspect(self, place: Place) -> InspectPermit:
         """getxattr and listxattr."""
-        self._require("stat", place, READ_ONLY)
+        self._require("stat", place, REDACTED)
         return InspectPermit(SEAL, place)
 
     def inspect_permissions(self, place: Place) -> InspectPermit:
@@ -198,12 +209,12 @@ class Gate(Checks):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def list(self, folder: Place) -> ListPermit:
-        self._require("readdir", folder, READ_ONLY)
+        self._require("readdir", folder, REDACTED)
         return ListPermit(SEAL, folder)
 
     def read_link(self, link: Place, text: str) -> links.Route:
         route = links.follow(self.classifier, link.parent, text)
-        self._require("readlink", link.at_least(route.place, "leads to"), READ_ONLY)
+        self._require("readlink", link.at_least(route.place, "leads to"), REDACTED)
         self._check_links_passed(route)
         if self.policy.options.symlinks == "inside":
             self._check_inside_roots("readlink", link, route.end)
@@ -224,16 +235,23 @@ class Gate(Checks):
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> UsePermit:
         """Asked again with the file in hand, before a byte of it is read or changed."""
-        if found.st_nlink > 1 and (stricter := self.effective(place, found)) is not place:
-            self.open(stricter, flags)
-        if (current := self._current(place, flags, found)) is not place:
+        current = self._current(place, flags, found)
+        if found.st_nlink > 1 or current.state.asks_content:
+            current = self.effective(current, found)
+        if current is not place:
             self.open(current, flags)
-        return UsePermit(SEAL, place, flags)
+        return UsePermit(SEAL, current, flags)
 
     def create(self, place: Place, flags: int = os.O_WRONLY) -> CreatePermit:
         """A new file, FIFO or socket."""
         self._open_to_write(place, flags, creating=True)
         return CreatePermit(SEAL, place, flags)
+
+    def create_node(self, place: Place, mode: int) -> CreatePermit:
+        permit = self.create(place)
+        if not S_ISREG(mode):
+            self._check_no_secret_name("writeFile", place)
+        return permit
 
     def create_unnamed(self, folder: Place, flags: int) -> CreatePermit:
         """O_TMPFILE. Refused, a program makes a named file instead, which is judged by its name."""
@@ -256,7 +274,7 @@ class Gate(Checks):
             self._read(place)
 
     def _read(self, place: Place) -> None:
-        self._check_level("readFile", place, READ_ONLY)
+        self._check_level("readFile", place, _readable_up_to(place))
         try:
             self._check_chain("readFile", place, encoding="buffer")
         except Denied:
@@ -299,6 +317,7 @@ class Gate(Checks):
         source, found = self.existing(source)
         self._check_level("copyFile", source, NORMAL, new)
         self._check_level("copyFile", new, NORMAL, creating=True)
+        self._check_no_secret_name("copyFile", source, new)
         self._check_moved_link("copyFile", source, found, new)
         self._check_chain("copyFile", source, new)
         for name in (source, new):
@@ -330,18 +349,25 @@ class Gate(Checks):
         for place in (source, target):
             self._check_not_fixed("rename", place)
             self._check_frees_nothing("rename", place)
-        self._move_one_way(source, found, target)
+        crossings: Crossings = []
+        self._move_one_way(source, found, target, crossings)
         if exchange:
-            self._move_one_way(target, replaced, source)
+            self._move_one_way(target, replaced, source, crossings)
         if replaced is not None:
             self._check_chain("writeFile", target)
         if exchange:
             self._check_chain("writeFile", source)
-        return MovePermit(SEAL, source, target)
+        permit = MovePermit(SEAL, source, target)
+        permit.crossings, permit.replaces = crossings, replaced
+        return permit
 
-    def _move_one_way(self, source: Place, found: os.stat_result | None, target: Place) -> None:
+    def _move_one_way(
+        self, source: Place, found: os.stat_result | None, target: Place, crossings: Crossings
+    ) -> None:
         self._check_moved_link("rename", source, found, target)
         self._check_chain("rename", source, target)
+        if found and (source.state.suspect or target.state.suspect):
+            self._cross((source, target, found), crossings)
 
         def move_below(pair: tuple[Place, Place, os.stat_result]) -> None:
             old, new, below = pair
@@ -354,9 +380,19 @@ class Gate(Checks):
             if S_ISLNK(below.st_mode) and self._leads_round(new, old):
                 self._deny("rename", new, "level", "a symlink here would lead round a rule")
             self._check_chain("rename", old, new)
+            keeps_link = S_ISLNK(below.st_mode) and old.state.suspect and new.state.suspect
+            if (old.state.suspect or new.state.suspect) and not keeps_link:
+                self._cross(pair, crossings)
 
         if found and S_ISDIR(found.st_mode):
             for_each(self._descendants(source, target), move_below)
+
+    def _cross(self, crossing: Crossing, crossings: Crossings) -> None:
+        old, new, found = crossing
+        if S_ISREG(found.st_mode) and found.st_nlink == 1:
+            crossings.append(crossing)
+        elif not S_ISDIR(found.st_mode):
+            self._check_no_secret_name("rename", old, new)
 
     def create_name(self, place: Place) -> None:
         """Before the trash is searched, so that its answer says nothing about a closed name."""
@@ -370,6 +406,7 @@ class Gate(Checks):
         return RestorePermit(SEAL, top)
 
     def _restore_one(self, place: Place, mode: int, link_text: str | None) -> None:
+        place = self.classifier.cleared(place)  # its content is judged once it is back
         if link_text is not None:
             self.make_symlink(place, link_text)
         elif S_ISDIR(mode):
@@ -380,10 +417,10 @@ class Gate(Checks):
     # Exact operations, which the kernel cannot know
 
     def read_as(self, place: Place, encoding: str | None) -> None:
-        self._require("readFile", place, READ_ONLY, encoding=encoding)
+        self._require("readFile", place, _readable_up_to(place), encoding=encoding)
 
     def copy(self, source: Place, target: Place) -> None:
-        self._check_level("copyFile", source, READ_ONLY, target)
+        self._check_level("copyFile", source, REDACTED, target)
         self._check_level("copyFile", target, NORMAL, creating=True)
         self._check_chain("copyFile", source, target)
 
@@ -412,6 +449,8 @@ class Gate(Checks):
             for name, found in self._disk.entries(old.path):
                 below = self._current(classifier.child(old, name), os.O_RDONLY, found)
                 moved = below if new is old else classifier.moved(new, name, below)
+                if moved.state.suspect and new is not old:
+                    moved = classifier.cleared(moved)  # only what can be read here may move
                 yield below, moved, found
                 if S_ISDIR(found.st_mode):
                     folders.append((below, moved))

@@ -4,8 +4,10 @@ The store opens and changes real files only for a permit, and takes the path fro
 that skipped the gate, or asked it the wrong question, fails the type checker.
 """
 
+import os
+
 from policyfs.policy.classifier import Place
-from policyfs.policy.seal import Seal
+from policyfs.policy.seal import SEAL, Seal
 
 
 class Permit:
@@ -93,5 +95,17 @@ class LinkPermit(_WithTarget):
     __slots__ = ()
 
 
+Crossing = tuple[Place, Place, os.stat_result]  # a file, where it is and where it will be
+
+
 class MovePermit(_WithTarget):
-    __slots__ = ()
+    __slots__ = ("crossings", "replaces")
+
+    crossings: list[Crossing]  # the files that have a secret name before or afterwards
+    replaces: os.stat_result | None
+
+    def reversed(self) -> "MovePermit":
+        """To take the move back."""
+        permit = MovePermit(SEAL, self.target, self.place)
+        permit.crossings, permit.replaces = [], None
+        return permit

@@ -6,15 +6,19 @@ Their descriptors are for this folder's modules only.
 import errno
 import fcntl
 import os
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 from policyfs.linux import syscalls
 from policyfs.linux.paths import through
 from policyfs.policy.permits import ChangePermit
 
+if TYPE_CHECKING:
+    from policyfs.policy.secrets.guard import Guard
+
 
 class Pin:
-    """Stays on one file, whatever becomes of its name. It gives access to nothing but `stat`."""
+    """Stays on one file, whatever becomes of its name."""
 
     __slots__ = ("fd",)
 
@@ -26,6 +30,9 @@ class Pin:
 
     def pin(self) -> "Pin":
         return Pin(os.dup(self.fd))
+
+    def reader(self) -> "Reader":
+        return Reader(os.open(through(self.fd), os.O_RDONLY | os.O_NONBLOCK))
 
     def path_now(self) -> str:
         """Where the file is, or was when it was deleted."""
@@ -42,22 +49,13 @@ class Pin:
         self.close()
 
 
-class Handle(Pin):
-    """An open file. Only the store makes one, for a permit, and the kernel holds it to `flags`."""
+class Reader(Pin):
+    """Open for a decision that rests on the content."""
 
-    __slots__ = ("flags",)
-
-    bypasses_cache = False  # True: the kernel keeps none of its pages, so each read comes here
-
-    def __init__(self, fd: int, flags: int) -> None:
-        self.fd = fd
-        self.flags = flags
+    __slots__ = ()
 
     def read(self, size: int, offset: int) -> bytes:
         return os.pread(self.fd, size, offset)
-
-    def seek(self, offset: int, whence: int) -> int:
-        return os.lseek(self.fd, offset, whence)
 
     def has_writers(self) -> bool:
         """A lease is refused while anyone has the file open for writing."""
@@ -68,17 +66,53 @@ class Handle(Pin):
             return error.errno == errno.EAGAIN
         return False
 
+
+class Handle(Reader):
+    """An open file. Only the store makes one, for a permit, and the kernel holds it to `flags`."""
+
+    __slots__ = ("flags", "guard")
+
+    bypasses_cache = False  # True: the kernel keeps none of its pages, so each read comes here
+
+    def __init__(self, fd: int, flags: int) -> None:
+        self.fd = fd
+        self.flags = flags
+        self.guard: Guard | None = None  # while the file has a secret name
+
+    def read(self, size: int, offset: int) -> bytes:
+        if self.guard is None:
+            return os.pread(self.fd, size, offset)
+        with self.reader() as file:
+            return self.guard.read(file, size, offset)
+
+    def seek(self, offset: int, whence: int) -> int:
+        if self.guard:
+            self.read(0, 0)  # the answer could be the length of a secret
+        return os.lseek(self.fd, offset, whence)
+
     def write(self, data: bytes | memoryview, offset: int) -> int:
-        return os.pwrite(self.fd, data, offset)
+        if self.guard is None:
+            return os.pwrite(self.fd, data, offset)
+        with self.reader() as file:
+            at = None if self.flags & os.O_APPEND else offset
+            return self.guard.write(
+                file, partial(os.pwrite, self.fd, data, offset), bytes(data), at
+            )
 
     def truncate(self, _: ChangePermit, size: int) -> None:
-        os.ftruncate(self.fd, size)
+        if self.guard is None:
+            return os.ftruncate(self.fd, size)
+        with self.reader() as file:
+            return self.guard.truncate(file, partial(os.ftruncate, self.fd, size), size)
 
     def allocate(self, _: ChangePermit, mode: int, offset: int, length: int) -> None:
+        if self.guard:
+            raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
         syscalls.allocate(self.fd, mode, offset, length)
 
     def copy_from(self, _: ChangePermit, at: int, source: "Handle", offset: int, size: int) -> int:
-        if source.bypasses_cache:  # its `read` has a say; the kernel falls back on that
+        # Their `read` or `write` has a say; the kernel falls back on those.
+        if source.bypasses_cache or source.guard or self.guard:
             raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
         return os.copy_file_range(source.fd, self.fd, size, offset, at)
 

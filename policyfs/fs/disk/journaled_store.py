@@ -36,8 +36,7 @@ class JournaledHandle(Handle):
     __slots__ = ("_writer",)
 
     def __init__(self, fd: int, flags: int, writer: Writer) -> None:
-        self.fd = fd
-        self.flags = flags
+        super().__init__(fd, flags)
         self._writer = writer
 
     def write(self, data: bytes | memoryview, offset: int) -> int:
@@ -45,7 +44,7 @@ class JournaledHandle(Handle):
         start = TO_THE_END if self.flags & os.O_APPEND else offset
         writer.before(fd, start, start + len(data))
         try:
-            return os.pwrite(fd, data, offset)
+            return Handle.write(self, data, offset)
         finally:
             writer.after(fd)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from stat import S_ISDIR, S_ISREG
 
 from policyfs.fs.disk.beneath import HARMLESS, PIN, PIN_FOLDER, READ_FOLDER, Beneath
-from policyfs.fs.disk.handles import Pin
+from policyfs.fs.disk.handles import Pin, Reader
 from policyfs.fs.disk.volumes import Volumes
 from policyfs.linux import syscalls
 from policyfs.linux.descriptor import Descriptor
@@ -39,6 +39,9 @@ class Probe:
 
     def pin_folder(self, path: str) -> Pin:
         return Pin(self._open(path, PIN_FOLDER))
+
+    def reader(self, path: str) -> Reader:
+        return Reader(self._open(path, os.O_RDONLY | HARMLESS))
 
     def pinned(self, path: str) -> Descriptor:
         return Descriptor(self._open(path, PIN))

@@ -82,7 +82,8 @@ def _attributes_of(fs: Context, node: Node) -> Entry:
     if node is fs.tree.top:
         return fs.attributes.describe_top()
     if node.opens and not node.names:
-        places = [fs.unlinked.get(node, fs.tree.root.place)]
+        guard = node.opens[0].guard
+        places = [guard.place if guard else fs.unlinked.get(node, fs.tree.root.place)]
     else:
         places = fs.tree.places(node)
     at_name = node.opens[0].stat() if node.opens else fs.probe.stat(places[0].path)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from stat import S_IFDIR
 
 from policyfs.fs.disk.handles import Pin
+from policyfs.fs.handlers import secret_names
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel import protocol
 from policyfs.fs.kernel.protocol import AttributeChange, Entry
@@ -39,6 +40,8 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
                 pages.forget(change.size, _END)
             if handle:
                 handle.file.truncate(permit, change.size)
+            elif permit.place.state.asks_content:
+                secret_names.truncate(fs, permit, file, change.size)
             else:
                 store.truncate(permit, file, change.size)
         if valid & (protocol.SET_UID | protocol.SET_GID):

@@ -4,6 +4,7 @@ import errno
 import os
 from stat import S_IFMT
 
+from policyfs.fs.handlers import secret_names
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel.protocol import Entry, Request
 from policyfs.fs.tree.nodes import Folder, Node
@@ -21,7 +22,7 @@ def mkdir(fs: Context, request: Request, name: bytes, mode: int, umask: int) -> 
 
 def mknod(fs: Context, request: Request, name: bytes, mode: int, device: int, umask: int) -> Entry:
     folder, place = fs.name_in(request.node, name)
-    permit, detail = fs.gate.create(place), fs.gate.stat_new(place)
+    permit, detail = fs.gate.create_node(place, mode), fs.gate.stat_new(place)
     mode = S_IFMT(mode) | fs.gate.file_mode(mode)
     fs.store.make_node(permit, mode, device, fs.maker(request, umask))
     return _made_by_name(fs, folder, name, place, detail)
@@ -55,7 +56,10 @@ def remove(fs: Context, parent: int, name: bytes, is_folder: bool) -> None:
     folder, place = fs.name_in(parent, name)
     permit = fs.gate.remove(place)
     _leaving(fs, place)
-    fs.store.remove(permit, is_folder, _is_open(folder, name))
+    if place.finding:
+        secret_names.remove(fs, permit, is_folder, _is_open(folder, name))
+    else:
+        fs.store.remove(permit, is_folder, _is_open(folder, name))
     fs.changes.note_own(folder, name)
     _removed(fs, folder, name, place)
 
@@ -71,7 +75,10 @@ def rename(
     permit = fs.gate.move(old, new, exchange)
     if not exchange:
         _leaving(fs, new)
-    fs.store.rename(permit, flags, _is_open(new_folder, new_name))
+    if permit.crossings:
+        secret_names.rename(fs, permit, flags, _is_open(new_folder, new_name))
+    else:
+        fs.store.rename(permit, flags, _is_open(new_folder, new_name))
 
     for _ in range(1 + exchange):
         fs.changes.note_own(old_folder, old_name)

@@ -5,7 +5,7 @@ import os
 from stat import S_IFREG, S_ISGID, S_ISUID
 
 from policyfs.fs.disk.handles import Handle, Pin
-from policyfs.fs.handlers import locks, names
+from policyfs.fs.handlers import locks, names, secret_names
 from policyfs.fs.handlers.context import Context, OpenFile
 from policyfs.fs.kernel import page_cache
 from policyfs.fs.kernel.mapped_pages import MappedPages
@@ -71,7 +71,8 @@ def _open_by_name(fs: Context, node: Node, flags: int, again: bool) -> bytes:
         found = fs.entries.confirm(node, opened.stat())
         for place in reversed(places):
             use = gate.opened(place, flags, found)
-        if found.st_size > node.size and not again and not flags & os.O_TRUNC:
+        has_grown = found.st_size > node.size and use.place.masked is None
+        if has_grown and not again and not flags & os.O_TRUNC:
             raise stale()  # only a lookup tells mmap and sendfile the new size
         return _hand_out(fs, node, use, opened, found)
     except Pending:
@@ -106,6 +107,8 @@ def create(fs: Context, request: Request, name: bytes, flags: int, mode: int, um
             raise
         fs.retries.expect(request.pid, Retry([place], None))
         raise stale() from None
+    if place.state.asks_content:
+        file.guard = fs.gate.secrets.guard(place)
     found = file.stat()
     node, entry = names.made(fs, folder, name, place, found, detail)
     return entry + _register(fs, node, file, found.st_mode, keep_cache=False)
@@ -128,7 +131,11 @@ def create_unnamed(fs: Context, request: Request, flags: int, mode: int, umask: 
 def _hand_out(
     fs: Context, node: Node, permit: UsePermit, opened: Pin, found: os.stat_result
 ) -> bytes:
-    file = fs.store.use(permit, opened)
+    if permit.place.state.asks_content:
+        file = secret_names.use(fs, node, permit, opened)
+        found = file.stat()
+    else:
+        file = fs.store.use(permit, opened)
     if permit.flags & os.O_TRUNC:
         fs.note_changing(node)
         node.cached = node.size = 0

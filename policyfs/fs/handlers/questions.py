@@ -19,6 +19,7 @@ from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel.protocol import Request
 from policyfs.fs.tree.nodes import Node
 from policyfs.policy import exact
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied, Verdict
 
 PREFIX = b"system.policyfs."
@@ -45,7 +46,10 @@ class Questions:
 
     def answer(self, name: bytes, caller: Request) -> bytes:
         if name == PREFIX + b"level":
-            return self._level(self._fs.nodes[caller.node]).encode()
+            return self._place(self._fs.nodes[caller.node]).level.label.encode()
+        if name == PREFIX + b"reason":
+            finding = self._place(self._fs.nodes[caller.node]).finding
+            return finding.value.encode() if finding else b""
         if name == PREFIX + b"info":
             return json.dumps(self._info()).encode()
         if name == PREFIX + b"rest":
@@ -61,13 +65,13 @@ class Questions:
         self._held.pop((caller.uid, name), None)
         return json.dumps(answer).encode()
 
-    def _level(self, node: Node) -> str:
+    def _place(self, node: Node) -> Place:
         tree = self._fs.tree
-        level = tree.root.place.level if node is tree.top else self._gate.level(tree.places(node))
-        if level is None:
+        place = tree.root.place if node is tree.top else self._gate.strictest(tree.places(node))
+        if place is None:
             self._fs.notifier.drop_attributes(node)
             raise OSError(errno.ENOENT, "hidden")
-        return level.label
+        return place
 
     def _info(self) -> dict[str, Any]:
         policy = self._gate.policy

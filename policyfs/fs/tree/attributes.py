@@ -58,6 +58,10 @@ class Attributes:
             timeout = min(timeout, BRIEF)
         if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
             timeout = 0
+        longest = WATCHED
+        if place.state.asks_content:  # a commit, or a change deep inside, sends no event here
+            longest = UNWATCHED if kind == S_IFDIR else 0
+            timeout = min(timeout, longest)
         name_seconds, name_ns = _LIFETIMES[timeout]
         times: tuple[float, ...] = _NO_TIMES
         if detail is _TYPE_ONLY:
@@ -65,13 +69,16 @@ class Attributes:
             blocks = device = 0
         else:
             if isinstance(node, Folder):
-                timeout = node.timeout
+                timeout = min(node.timeout, longest)
                 if link_count > 2:
                     link_count = max(2, link_count - self._count_hidden_folders(node))
             elif kind == S_IFLNK and self._rewrites_links and folder is not None:
                 size = self._link_size(folder, place) or size
+            blocks, device = found.st_blocks, found.st_rdev
             if place.level:
                 mode &= ~0o222
+                if place.masked is not None:
+                    size, blocks = len(place.masked), -(-len(place.masked) // 512)
             if detail is _FULL:
                 times = (
                     accessed, modified, changed,
@@ -79,7 +86,6 @@ class Attributes:
                     found.st_mtime_ns % _SECOND,
                     found.st_ctime_ns % _SECOND,
                 )  # fmt: skip
-            blocks, device = found.st_blocks, found.st_rdev
         seconds, ns = _LIFETIMES[timeout]
         entry = _pack(
             node.id, name_seconds, seconds, name_ns, ns,

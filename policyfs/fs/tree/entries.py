@@ -49,6 +49,10 @@ class Entries:
         kind = S_IFMT(found.st_mode)
         key = None if detail is _TYPE_ONLY else self._table.key_of(found)
         node = folder.children.get(name)
+        if place.finding and node and not _is_served_alike(node.names[0].place, place):
+            self._table.detach(folder, name)
+            self._table.rekey(node, None)  # the new node must not share its pages
+            node = None
         if node is None or node.key != key or node.kind != kind or not node.suits(effective):
             node = self.node_for(key, kind, effective)
             self._table.attach(folder, name, place, node)
@@ -104,3 +108,7 @@ class Entries:
     def _still_names(self, name: Name, node: Node) -> bool:
         found = self._probe.stat(name.place.path)
         return found is not None and self._table.key_of(found) == node.key
+
+
+def _is_served_alike(old: Place, new: Place) -> bool:
+    return old.level is new.level and old.masked == new.masked

@@ -6,7 +6,8 @@ import subprocess
 
 import policyfs
 from policyfs.mcp.errors import shown
-from policyfs.mcp.registry import READS, STRING, Json, Result, object_of, text_block, tool
+from policyfs.mcp.registry import READS, STRING, Json, Path, Result, object_of, text_block, tool
+from policyfs.mcp.tools.reading import inspect
 from policyfs.mcp.workspace import Workspace
 
 _BOOLEAN: Json = {"type": "boolean"}
@@ -55,19 +56,25 @@ def _build() -> dict[str, str]:
     return {"commit": commit, "build_date": date}
 
 
-@tool(
-    "Security Policy",
-    READS,
-    object_of(enabled=_BOOLEAN, levels=_STRINGS, precedence=STRING, agent_can_modify=_BOOLEAN),
-)
-def security_policy(space: Workspace) -> Result:
+_POLICY = object_of(enabled=_BOOLEAN, levels=_STRINGS, precedence=STRING, agent_can_modify=_BOOLEAN)
+_POLICY["properties"] |= {"level": STRING, "reason": STRING}
+
+
+@tool("Security Policy", READS, _POLICY)
+def security_policy(space: Workspace, path: Path = "") -> Result:
     """Say whether a security policy applies, and which levels a path can have: normal, read_only
-    (no changes), protected (listed, but no access) and hidden. Only the owner can see or change the
-    rules, so do not retry or work round a denial."""
+    (no changes), redacted (read with its secret values masked; no changes), protected (listed, but
+    no access) and hidden. With a path, give its level too, and the reason if its content decides.
+    Only the owner can see or change the rules, so do not retry or work round a denial."""
     facts = {
         "enabled": space.mount.info["enabled"],
-        "levels": ["normal", "read_only", "protected", "hidden"],
+        "levels": ["normal", "read_only", "redacted", "protected", "hidden"],
         "precedence": "most_restrictive",
         "agent_can_modify": False,
     }
+    if path:
+        with space.attempt("stat", path) as (path,):
+            _, facts["level"], real_path = inspect(space, path)
+            if reason := space.mount.reason(space.mount.relative(real_path) or "."):
+                facts["reason"] = reason
     return Result([text_block(json.dumps(facts, indent=2))], facts)

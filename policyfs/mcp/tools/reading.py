@@ -104,7 +104,7 @@ def get_file_info(space: Workspace, path: Path) -> str:
     """Return the size, times, type and permissions of a file or directory, and its security level
     if it is restricted. Of a protected entry only the type is true."""
     with space.attempt("stat", path) as (path,):
-        found, level = _inspect(space, path)
+        found, level, _ = inspect(space, path)
     facts = {
         "size": found.st_size,
         "created": "unknown",  # FUSE carries no birth time
@@ -118,7 +118,8 @@ def get_file_info(space: Workspace, path: Path) -> str:
     return "\n".join(f"{name}: {value}" for name, value in facts.items())
 
 
-def _inspect(space: Workspace, path: str) -> tuple[os.stat_result, str]:
+def inspect(space: Workspace, path: str) -> tuple[os.stat_result, str, str]:
+    """Its attributes, its level and its real path."""
     try:
         allowed = space.ask("stat", path)
     except Refused as refused:
@@ -126,12 +127,12 @@ def _inspect(space: Workspace, path: str) -> tuple[os.stat_result, str]:
             raise
         space.require_inside("stat", path)
         try:
-            return space.lstat(path), PROTECTED  # what any listing shows of it
+            return space.lstat(path), PROTECTED, path  # what any listing shows of it
         except FileNotFoundError:
             raise
         except OSError:
             raise refused from None
-    return space.lstat(allowed.path), allowed.level
+    return space.lstat(allowed.path), allowed.level, allowed.path
 
 
 def _date(seconds: float) -> str:

@@ -28,12 +28,12 @@ def _with_copies(name: str) -> tuple[Pattern, ...]:
 def secret_rules(not_secret: Iterable[Pattern]) -> list[PatternRule]:
     exceptions = (*packages_rule().exceptions, *not_secret)
     templates = tuple(copy for name in names.ENV_TEMPLATES for copy in _with_copies(name))
-    rules = []
-    for name in names.SECRET_NAMES:
-        own = templates if name in names.ENV_NAMES else ()
-        rule = DOT_ENV if name == names.DOT_ENV else Rule(HIDDEN, SECRET_SOURCE, name.lstrip("?"))
-        rules.append(PatternRule(rule, _with_copies(name), exceptions + own))
-    return rules
+    dot_env = tuple(copy for name in names.ENV_NAMES for copy in _with_copies(name))
+    return [PatternRule(DOT_ENV, dot_env, exceptions + templates)] + [
+        PatternRule(Rule(HIDDEN, SECRET_SOURCE, name), _with_copies(name), exceptions)
+        for name in names.SECRET_NAMES
+        if name not in names.ENV_NAMES
+    ]
 
 
 def packages_rule() -> PatternRule:

@@ -6,7 +6,7 @@ rematched. States are shared and remember their successors: most names cost one 
 
 from collections.abc import Iterable
 
-from policyfs.policy.levels import NO_RULE, NORMAL, PROTECTED, Level, Rule
+from policyfs.policy.levels import HIDDEN, NO_RULE, NORMAL, PROTECTED, REDACTED, Level, Rule
 from policyfs.policy.rules.builtin import SECRET_SOURCE
 from policyfs.policy.rules.ignore_file import IgnoreFile, IgnoreLine
 from policyfs.policy.rules.patterns import ANY_DEPTH, Pattern, PatternRule
@@ -46,6 +46,7 @@ class State:
     """Everything the rules know about one path."""
 
     __slots__ = (
+        "asks_content",
         "barrier",
         "by_kind",
         "exempt",
@@ -78,6 +79,8 @@ class State:
         self.sure_rule = _strictest((floor, *revocable))  # holds whatever the content is
         self.rule = _strictest((self.sure_rule, NO_RULE if cleared else suspect or NO_RULE))
         self.level = self.rule.level
+        sure = self.sure_rule.level
+        self.asks_content = not barrier and (sure is REDACTED or (bool(suspect) and sure < HIDDEN))
         # What ignore files say of a file and of a folder here, if that is not the same.
         self.by_kind = _unless_equal(*_ignoring(positions))
         self.next: dict[tuple[Segment, ...], State] = {}

@@ -1,12 +1,13 @@
 """Judges a file by its content, and makes the copy without its secrets. Touches no file."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
-from enum import Enum
 from typing import NamedTuple
 
 from policyfs.policy.secrets.credentials import has_service_token
+from policyfs.policy.secrets.findings import Finding
 from policyfs.policy.secrets.line_formats import mask_dotenv, mask_ini, mask_npmrc
 from policyfs.policy.secrets.masks import Masker
 from policyfs.policy.secrets.pem import mask_pem
@@ -32,37 +33,22 @@ _FIXTURE_FOLDER = (
 )
 
 
-class Finding(Enum):
-    """Why a file with a built-in secret name has its level."""
-
-    NOTHING_TO_MASK = "nothing to mask"
-    FIXTURE = "a committed test file"
-    WRITTEN_HERE = "written through a mount"
-    NPM_CREDENTIAL = "holds a credential"
-    SECRET = "holds values to mask"
-    UNPARSABLE = "cannot be masked"
-    TOO_LARGE = "is over 1 MiB"
-
-    @property
-    def is_ordinary(self) -> bool:
-        return self in (Finding.NOTHING_TO_MASK, Finding.FIXTURE, Finding.WRITTEN_HERE)
-
-
 class Masked(NamedTuple):
     content: bytes
     removed: list[str]  # empty if the file itself holds nothing to mask
 
 
-def _format_of(path: str) -> Format | None:
+def format_of(path: str) -> Format | None:
     found = (masks for shape, masks in _FORMATS.items() if re.search(f"(?i)({shape})[^/]*$", path))
     return next(found, None)
 
 
+@functools.lru_cache(maxsize=8)  # a test file is judged at each use until it is committed
 def mask(path: str, data: bytes) -> Masked | None:
     """None for a file of no known format, one that does not parse, and one that is too large."""
     if len(data) > MAX_BYTES:
         return None
-    masks, masker = _format_of(path), Masker()
+    masks, masker = format_of(path), Masker()
     try:
         text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
         if not text.strip():
@@ -91,9 +77,14 @@ def judge(path: str, data: bytes, committed: Callable[[], bool] = lambda: False)
 
     `committed` says whether git has committed this content there, and is asked only if it matters.
     """
+    return judge_masked(path, data, mask(path, data), committed)
+
+
+def judge_masked(
+    path: str, data: bytes, masked: Masked | None, committed: Callable[[], bool]
+) -> Finding:
     if len(data) > MAX_BYTES:
         return Finding.TOO_LARGE
-    masked = mask(path, data)
     if masked and not masked.removed:
         return Finding.NOTHING_TO_MASK
     is_test_file = any(re.fullmatch(_FIXTURE_FOLDER, name) for name in path.split("/")[:-1])
@@ -102,4 +93,4 @@ def judge(path: str, data: bytes, committed: Callable[[], bool] = lambda: False)
         return Finding.FIXTURE
     if masked is None:
         return Finding.UNPARSABLE
-    return Finding.NPM_CREDENTIAL if _format_of(path) is mask_npmrc else Finding.SECRET
+    return Finding.NPM_CREDENTIAL if format_of(path) is mask_npmrc else Finding.SECRET
