@@ -20,6 +20,10 @@ class Readable(Protocol):
 
 
 class Disk(Protocol):
+    @property
+    def walking(self) -> AbstractContextManager[None]:
+        """Goes around a walk that changes nothing, to keep it linear in a deep tree."""
+
     def stat(self, path: str) -> os.stat_result | None:
         """Follows no symlink. None if there is no such file."""
 

@@ -338,7 +338,8 @@ class Gate(Checks):
             self._check_chain("rm", below, recursive=False)
 
         if recursive and found and S_ISDIR(found.st_mode):
-            for_each(self._descendants(place, place), remove_below)
+            with self._disk.walking:
+                for_each(self._descendants(place, place), remove_below)
         return RemovePermit(SEAL, place)
 
     def move(self, source: Place, target: Place, exchange: bool = False) -> MovePermit:
@@ -385,7 +386,8 @@ class Gate(Checks):
                 self._cross(pair, crossings)
 
         if found and S_ISDIR(found.st_mode):
-            for_each(self._descendants(source, target), move_below)
+            with self._disk.walking:
+                for_each(self._descendants(source, target), move_below)
 
     def _cross(self, crossing: Crossing, crossings: Crossings) -> None:
         old, new, found = crossing

@@ -36,7 +36,8 @@ def follow(
     names = _names(text)
     final = names.pop(0) if names and names[0] != ".." and not last else None
     way = "/" * text.startswith("/") + "/".join(reversed(names))
-    end = paths.follow(way, walk.link_text, walk.top.path).end
+    with classifier.disk.walking:
+        end = paths.follow(way, walk.link_text, walk.top.path).end
     if final:
         walk.step(end := os.path.join(end, final))
     place = walk.closed or walk.place(end)

@@ -9,6 +9,7 @@ from policyfs.policy.documents import Located, read_text
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.options import Options
 from policyfs.policy.project import LevelFiles
+from policyfs.policy.project_rego import extend_chain
 from policyfs.policy.rego.config import is_inline, load_chain
 from policyfs.policy.roots import Roots
 from policyfs.policy.rules import builtin
@@ -26,9 +27,9 @@ class Policy:
         self.options = options._replace(redact=options.redact or files.redact(anchors))
         self.rules = [rule for file in files for rule in file.rules]
 
-        self._given_chain = load_chain(options.policies_json, options.rego, options.headers)
-        self.chain = files.with_rego(self._given_chain, options.headers)
-        is_explicit = files.given is not None or self._given_chain is not None
+        chain = load_chain(options.policies_json, options.rego, options.headers)
+        self.chain, self._rego_files = extend_chain(chain, files, options.headers)
+        is_explicit = files.given is not None or chain is not None
         self.git = options.git or ("hidden" if is_explicit else "safe")
         self._ignoring = dict(files.ignore_files(options.ignore_files, anchors))
         has_rules = is_explicit or bool(files.projects or self._ignoring)
@@ -64,12 +65,10 @@ class Policy:
 
     def files(self) -> list[str]:
         """The policy's own files and folders, but for those that belong to a project."""
-        options, given = self.options, self._level_files.given
-        files = [given.path, *self._level_files.rego_files(given)] if given else []
+        options = self.options
+        files = [*filter(None, [options.level_file]), *self._rego_files]
         if options.policies_json and not is_inline(options.policies_json):
             files.append(options.policies_json)
-        if self._given_chain:
-            files += [file for each in self._given_chain.evaluators for file in each.files]
         return [os.path.abspath(file) for file in files]
 
     def shared_paths(self) -> list[str]:

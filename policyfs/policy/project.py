@@ -1,15 +1,12 @@
 """Finds and reads the level files that apply: each `policyfs.json`, and the one given with -c."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from policyfs.linux.paths import is_within
-from policyfs.policy.documents import Located, named, read_text
+from policyfs.policy.documents import named, read_text
 from policyfs.policy.levels import PolicyError
 from policyfs.policy.options import Options
-from policyfs.policy.rego.chain import Chain, Refusal
-from policyfs.policy.rego.config import load_chain
 from policyfs.policy.rules.builtin import PROJECT_FILE
 from policyfs.policy.rules.level_file import LevelFile, Loosening, parse_level_file
 
@@ -19,7 +16,6 @@ class LevelFiles:
         self.given: LevelFile | None = None
         self.projects: list[LevelFile] = []  # without the keys that are not trusted
         self.notices: list[str] = []
-        self._rego_files: dict[str, list[str]] = {}
         if options.level_file is not None:
             self.given = parse_level_file(read_text(options.level_file), options.level_file)
         roots = {os.path.realpath(root) for root in (*options.roots, *options.anchors)}
@@ -48,21 +44,6 @@ class LevelFiles:
             folder = os.path.realpath(os.path.dirname(named(path)))
             yield os.path.abspath(path), [folder] if is_within(folder, *roots) else [folder, *roots]
 
-    def with_rego(self, chain: Chain | None, headers: Mapping[str, str]) -> Chain | None:
-        """The files' policies must all allow, whatever the mode of the chain is."""
-        for file in self:
-            with Located(file.path):
-                own = load_chain(None, file.rego, headers)
-            if own:
-                self._rego_files[file.path] = [f for each in own.evaluators for f in each.files]
-                if file is not self.given:
-                    _keep_to_project(file, self._rego_files[file.path])
-                chain = _Both(chain, own, headers) if chain else own
-        return chain
-
-    def rego_files(self, file: LevelFile) -> list[str]:
-        return self._rego_files.get(file.path, [])
-
     def _load(self, path: str, is_given: bool) -> LevelFile:
         text, file = read_project_file(path)
         keys = file.loosening.keys_in_use()
@@ -74,18 +55,6 @@ class LevelFiles:
                 self.notices.append(f"{path} is not trusted, so {_unused(keys)}; {advice}")
                 return file._replace(loosening=Loosening())
         return file
-
-
-class _Both(Chain):
-    def __init__(self, first: Chain, second: Chain, headers: Mapping[str, str]) -> None:
-        super().__init__([*first.evaluators, *second.evaluators], True, headers)
-        self._first, self._second = first, second
-
-    def identity(self) -> str:
-        return self._first.identity() + self._second.identity()
-
-    def refusal(self, *request: Any, **options: Any) -> Refusal | None:
-        return self._first.refusal(*request, **options) or self._second.refusal(*request, **options)
 
 
 def project_files(folder: str) -> list[str]:
@@ -104,7 +73,7 @@ def read_project_file(path: str) -> tuple[str, LevelFile]:
         raise PolicyError(f"{path}: is not a regular file")
     text = read_text(path)
     file = parse_level_file(text, path, anchor=os.path.dirname(path))
-    _keep_to_project(file, (*file.rego, *file.ignore_files))
+    keep_to_project(file, (*file.rego, *file.ignore_files))
     return text, file
 
 
@@ -117,7 +86,7 @@ def _may_exist(path: str) -> bool:
     return True
 
 
-def _keep_to_project(file: LevelFile, paths: Iterable[str]) -> None:
+def keep_to_project(file: LevelFile, paths: Iterable[str]) -> None:
     """A cloned repository's policy could give away, by its answers, any file that it loads."""
     for path in paths:
         real = os.path.realpath(path)

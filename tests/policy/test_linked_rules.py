@@ -122,3 +122,14 @@ def test_on_the_whole_disk_a_link_counts_once_it_is_met(mount, root):
     link_all(write_tree(root, {"real": "text"}), {"fixed": "real"})
     view = mount("--insecure-open", levels={"fixed": "read_only"}) / root.relative_to("/")
     assert (content(view / "fixed"), outcome(append, view / "fixed")) == ("text", "EACCES")
+
+
+def test_rules_hold_at_the_bottom_of_a_very_deep_tree(mount, root):
+    way = "d/" * 600
+    sh(f"mkdir -p {way}a {way}b; ln -s ../b/real {way}a/.env", root)
+    (root / way / "b/real").write_text(SECRET)
+    link_all(root, {"open": f"{way}b", "closed": f"{way}b/real"})
+    view = mount(root)
+    assert (names(view), names(view / "open")) == (["d", "open"], [])
+    assert outcome(os.rename, view / "d", view / "e") == "EACCES"
+    sh("rm -r d", root)

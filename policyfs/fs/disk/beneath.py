@@ -9,6 +9,7 @@ import errno
 import os
 
 from policyfs.fs.disk.own_mounts import OwnMounts
+from policyfs.fs.disk.trail import DEEP, Trail
 from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.syscalls import open_beneath
 from policyfs.policy.disk import MAX_PATH_BYTES
@@ -26,6 +27,7 @@ HARMLESS = os.O_NONBLOCK | os.O_NOCTTY
 class Beneath:
     def __init__(self, roots: Roots) -> None:
         self.roots = roots
+        self.trail = Trail()
         self._by_prefix: list[tuple[str, int]] = []
         for path in sorted(roots.paths, key=len, reverse=True):
             try:
@@ -40,6 +42,8 @@ class Beneath:
         for prefix, root in self._by_prefix:
             if path.startswith(prefix) or path == prefix[:-1]:
                 relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
+                if len(relative) >= DEEP and self.trail.walks:
+                    return self._open_on_trail(root, relative, flags, mode, expected)
                 mounts = self.own_mounts
                 if mounts.names and not mounts.names.isdisjoint(names := relative.split(b"/")):  # noqa: SIM102
                     if mounts.crossed(root, names):
@@ -48,6 +52,17 @@ class Beneath:
                     return open_beneath(root, relative, flags, mode, expected)
                 return _open_long(root, relative, flags, mode, expected)
         raise OSError(errno.EXDEV, "outside the roots")
+
+    def _open_on_trail(
+        self, root: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]
+    ) -> int:
+        mounts = self.own_mounts
+        may_cross = any(name in relative for name in mounts.names)
+        if may_cross and mounts.crossed(root, relative.split(b"/")):
+            return open_beneath(root, b"", flags, mode, expected)
+        if len(relative) > MAX_PATH_BYTES:
+            return _open_long(root, relative, flags, mode, expected)
+        return _open_long(*self.trail.near(root, relative), flags, mode, expected)
 
     def folder(self, path: str, flags: int = PIN_FOLDER) -> Descriptor:
         return Descriptor(self.open(path, flags))

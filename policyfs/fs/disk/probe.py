@@ -28,6 +28,7 @@ class Probe:
     def __init__(self, roots: Roots) -> None:
         self.beneath = beneath = Beneath(roots)
         self.own_mounts = beneath.own_mounts
+        self.walking = beneath.trail
         self._open, self._folder = beneath.open, beneath.folder
         self._roots = roots
         self._volumes = Volumes()

@@ -100,7 +100,7 @@ class Search:
         return max(filter(None, names), key=lambda place: place.level, default=None)
 
     def finish(self) -> None:
-        with self._lock:
+        with self._lock, self._probe.walking:
             self._work(math.inf)
 
     def _finish_quickly(self) -> bool:
@@ -123,7 +123,7 @@ class Search:
         return changed or self._has_aged()
 
     def _finish_for(self, found: os.stat_result) -> None:
-        with self._lock:
+        with self._lock, self._probe.walking:
             if not self._thorough:
                 self._start_over()
                 self._thorough = True

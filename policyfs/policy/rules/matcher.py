@@ -151,6 +151,7 @@ class Matcher:
         self._index = SegmentIndex()
         self._states: dict[tuple[object, ...], State] = {}
         self._with_exceptions: set[Rule] = set()
+        self._exception_ends: dict[Pattern, _Position] = {}
         self._order: dict[Rule, int] = {}
         self._top, self._anywhere = _Position(), _Position(loops=True)
         covering, exempting = _Position(), _Position()
@@ -190,7 +191,9 @@ class Matcher:
 
     def _add_exception(self, pattern: Pattern, at_root: _Position, rule: Rule) -> None:
         self._with_exceptions.add(rule)
-        end = self._add(pattern, at_root, restricts=False)
+        end = self._exception_ends.get(pattern)  # the built-in rules share most of theirs
+        if end is None:
+            end = self._exception_ends[pattern] = self._add(pattern, at_root, restricts=False)
         end.exempts.append(rule)
         if pattern.folder is not None:  # it was written for its folder, wherever the root lies
             _extend(end, [None], restricts=False).exempts.append(rule)
