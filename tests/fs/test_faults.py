@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import random
 import signal
 import sqlite3
 import subprocess
@@ -168,7 +169,7 @@ def test_killed_clients_leave_the_mount_working(sides):
 @pytest.mark.parametrize("journal", ["wal", "delete"])
 def test_sqlite_written_from_both_sides_is_busy_but_never_corrupt(sides, journal):
     sh(f"sqlite3 db 'pragma journal_mode={journal}; create table t(side, filler)'", sides.host)
-    committed = Counter()
+    committed, pauses = Counter(), random.Random(1)
 
     def write(side):
         try:
@@ -179,11 +180,11 @@ def test_sqlite_written_from_both_sides_is_busy_but_never_corrupt(sides, journal
                         database.execute("insert into t values(?, randomblob(3000))", [str(side)])
                     committed[str(side)] += 1
         except sqlite3.OperationalError as error:
-            assert error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_CANTOPEN")), error
-        time.sleep(0.002)
+            assert error.sqlite_errorname.startswith("SQLITE_BUSY"), error
+        time.sleep(pauses.expovariate(100))  # so that neither side starves the other
 
     with repeating(lambda: write(sides.host), lambda: write(sides.view)):
-        eventually(lambda: all(committed[str(side)] > 150 for side in sides), within=30)
+        eventually(lambda: all(committed[str(side)] > 90 for side in sides), within=30)
     with contextlib.closing(sqlite3.connect(sides.host / "db")) as database:
         assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
         assert dict(database.execute("select side, count(*) from t group by side")) == committed

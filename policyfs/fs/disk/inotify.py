@@ -6,7 +6,7 @@ import os
 import select
 import struct
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.linux import syscalls
@@ -16,6 +16,7 @@ MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 NAME_EVENTS = MOVED_FROM | MOVED_TO | CREATE | DELETE
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _EXCLUDE_UNLINKED = 0x04000000
+_FLOOD = 500  # of so many events at once, each counts only the last time that it comes
 _HEADER = struct.Struct("iIII")
 
 
@@ -55,17 +56,23 @@ class Inotify:
         """The watch, mask and name of all that is queued now."""
         return ((watch, mask, name) for watch, mask, name, _ in self.paired_events())
 
-    def paired_events(self) -> Iterator[tuple[int, int, bytes, int]]:
+    def paired_events(self) -> Iterable[tuple[int, int, bytes, int]]:
         """With the cookie that the two halves of a rename share."""
         if self.fd is None or not self.has_events():
-            return
-        queued, at = os.read(self.fd, _queued_bytes(self.fd)), 0
+            return ()
+        queued, at, events = os.read(self.fd, _queued_bytes(self.fd)), 0, []
         while at < len(queued):
             watch, mask, cookie, length = _HEADER.unpack_from(queued, at)
             at += _HEADER.size + length
             if mask & IGNORED:
                 self._watches.discard(watch)
-            yield watch, mask, queued[at - length : at].rstrip(b"\0"), cookie
+            events.append((watch, mask, queued[at - length : at].rstrip(b"\0"), cookie))
+        if len(events) < _FLOOD:
+            return events
+        latest: dict[tuple[int, int, bytes], tuple[int, int, bytes, int]] = {}
+        for event in reversed(events):
+            latest.setdefault(event[:3], event)
+        return reversed(latest.values())
 
 
 def _queued_bytes(fd: int) -> int:

@@ -4,6 +4,7 @@ Whoever gets a lock must see what its last holder wrote, so the kernel's pages o
 dropped then, as on NFS. Changed pages of a mapping are written back before a lock is given up.
 """
 
+import contextlib
 import errno
 import fcntl
 from collections.abc import Sequence
@@ -78,12 +79,19 @@ def _range_locks(
 
 
 def _drop_pages(fs: Context, nodes: Sequence[Node], awaited: Attempt | None, reply: bytes) -> None:
+    pins = [(node, node.opens[0].pin()) for node in nodes]
+
     def finish() -> bytes:
-        if awaited:
-            awaited.wait()
-        for node in nodes:
-            node.attributes, node.cached = None, 0
-            fs.device.invalidate_pages(node.id)
+        with contextlib.ExitStack() as held:
+            for _, file in pins:
+                held.enter_context(file)
+            if awaited:
+                awaited.wait()
+            fs.changes.block_while_touched()
+            for node, file in pins:
+                node.attributes, node.cached = None, 0
+                fs.device.invalidate_pages(node.id)
+                fs.device.lengthen(node.id, file.stat().st_size)
         return reply
 
     if awaited:

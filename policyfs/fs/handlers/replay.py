@@ -120,8 +120,8 @@ class Replay:
             raise OSError(errno.ENODATA, "nothing is due")
         if not self._due:
             with contextlib.suppress(OSError):  # a name that cannot be judged is not announced
-                self._due += self._calls_for(queue[0])
-            queue.popleft()
+                self._due += self._calls_for(next(iter(queue.values())))
+            queue.popitem(last=False)
         if not self._due:
             return b""
         # The kernel must ask us about these names, whatever it remembers of them.

@@ -5,8 +5,8 @@ queued before it returns, so whatever else is in the queue came from the host.
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -34,15 +34,19 @@ class Change(NamedTuple):
 
 class HostChanges:
     def __init__(self, table: NodeTable) -> None:
-        self.queue: deque[Change] = deque()
+        # A change that recurs before it is replayed moves to the end, and is replayed once.
+        self.queue: OrderedDict[Hashable, Change] = OrderedDict()
         self.on_queued: Callable[[], None] | None = None  # None if nobody could be watching
         self.own_files: set[Node] = set()  # written or changed through the mount
         self.touched: Node | None = None
         self._untouched = threading.Event()
         self._own_names: dict[tuple[Folder, bytes], int] = {}  # how many events each will cause
         self._table = table
-        self._halves: dict[int, tuple[int, Change]] = {}  # by cookie: where in the queue, and what
-        self._queued_content: set[tuple[int, Folder, bytes]] = set()
+        self._half: tuple[int, Change] | None = None  # the first of a rename, and its cookie
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.own_files or self._own_names or self._table.departed)
 
     def note_own(self, folder: Folder, name: bytes) -> None:
         """After a handler has made, removed or moved a name."""
@@ -56,30 +60,36 @@ class HostChanges:
             self._own_names[folder, name] = own - 1
             return
         node = folder.children.get(name)
-        if event in _CONTENT_EVENTS:
-            key = (event, folder, name)
-            if own is not None or node in self.own_files or key in self._queued_content:
-                return
-        if self.on_queued is None or not name or len(self.queue) >= MAX_QUEUED:
+        if event in _CONTENT_EVENTS and (own is not None or node in self.own_files):
+            return
+        if self.on_queued is None or not name:
             return
         spot = Spot(folder, name, self._table.departed.get((folder, name), node))
-        change = Change(event, event != mask, spot)
-        if event in _CONTENT_EVENTS:
-            self._queued_content.add((event, folder, name))
-        elif event == inotify.MOVED_FROM:
-            self._halves[cookie] = (len(self.queue), change)
-        elif event == inotify.MOVED_TO and cookie in self._halves:
-            position, first = self._halves.pop(cookie)
-            self.queue[position] = first._replace(target=spot)
+        half, self._half = self._half, None
+        if half and event == inotify.MOVED_TO and half[0] == cookie:
+            self._add(half[1]._replace(target=spot))
             return
-        self.queue.append(change)
+        if half:
+            self._add(half[1])
+        if event == inotify.MOVED_FROM:
+            self._half = (cookie, Change(event, event != mask, spot))
+        else:
+            self._add(Change(event, event != mask, spot))
+
+    def _add(self, change: Change) -> None:
+        key = (change.event, change.is_folder, change.spot[:2], change.target and change.target[:2])
+        if key in self.queue:
+            self.queue.move_to_end(key)
+        elif len(self.queue) < MAX_QUEUED:
+            self.queue[key] = change
 
     def end_batch(self) -> None:
         """When the real folders' events have all been read."""
+        if self._half:
+            self._add(self._half[1])
+        self._half = None
         self.own_files.clear()
         self._own_names.clear()
-        self._halves.clear()
-        self._queued_content.clear()
         self._table.departed.clear()
         if self.queue and self.on_queued:
             self.on_queued()
@@ -96,3 +106,8 @@ class HostChanges:
         """The kernel takes the size from that reply whenever it gets to it, over any newer one."""
         if not wait_for(self._untouched, partial(self._untouched.wait, _REPLAYER_SECONDS)):
             self.touch(None)
+
+    def block_while_touched(self) -> None:
+        """The same, for a thread."""
+        if self.touched:
+            self._untouched.wait(_REPLAYER_SECONDS)

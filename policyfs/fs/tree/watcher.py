@@ -80,6 +80,7 @@ class Watcher:
         tree, watched, note = self._tree, self._watches.folders, self.changes.note_event
         self._probe.own_mounts.refresh()
         changed: _Changed = defaultdict(dict)
+        arrived: dict[tuple[Folder, bytes], None] = {}  # folders, perhaps by a rename
         for watch, mask, name, cookie in self._watches.inotify.paired_events():
             if mask & inotify.OVERFLOW:
                 self._doubt_everything(changed)
@@ -91,7 +92,10 @@ class Watcher:
                 names = changed[folder]
                 names[name] = names.get(name, 0) | mask
                 if mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER:
-                    self.moves.follow(folder, name)
+                    arrived[folder, name] = None
+        for folder, name in arrived:
+            if folder.names or folder is tree.root:
+                self.moves.follow(folder, name)
         for folder, names in changed.items():
             if folder is not tree.top and (folder.names or folder is tree.root):
                 self._recheck(folder, names)
@@ -107,8 +111,8 @@ class Watcher:
     def _tidy(self) -> None:
         tree = self._tree
         self._probe.own_mounts.refresh()
-        if not self._watches.inotify.has_events():
-            self.changes.end_batch()
+        if self.changes.has_notes and not self._watches.inotify.has_events():
+            self.changes.end_batch()  # of changes in folders that are not watched
         marked = self._gate.classifier.mark_history
         if self._marks_applied < len(marked):
             fresh = [fold(path) for path in marked[self._marks_applied :]]
