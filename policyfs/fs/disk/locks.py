@@ -26,11 +26,11 @@ def lock_whole(file: Handle, kind: int) -> Attempt:
     return Attempt.on_file(file.fd, kind)
 
 
-def guards_shared_memory(name: bytes, first: Lock) -> bool:
+def guards_shared_memory(name: str, first: Lock) -> bool:
     """By the file's name and the bytes that its first user locks, as those libraries fix them."""
-    if name.endswith(b"-shm"):
+    if name.endswith("-shm"):
         return first.start in _SQLITE_INDEX_BYTES
-    return (name == b"lock.mdb" or name.endswith(b"-lock")) and first.start == first.end == 0
+    return (name == "lock.mdb" or name.endswith("-lock")) and first.start == first.end == 0
 
 
 class _Owner:

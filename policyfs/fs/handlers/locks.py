@@ -7,6 +7,7 @@ dropped then, as on NFS. Changed pages of a mapping are written back before a lo
 import contextlib
 import errno
 import fcntl
+import os
 from collections.abc import Sequence
 
 from policyfs.fs.disk.handles import Handle
@@ -70,12 +71,18 @@ def _range_locks(
 ) -> tuple[RangeLocks | None, list[Node]]:
     """None if others share the file's memory. With a new claim, the files whose pages are stale."""
     locks = fs.range_locks.get(node) or fs.range_locks.setdefault(node, RangeLocks())
-    if locks.owners or not node.names or not guards_shared_memory(node.names[0].name, lock):
+    places = [] if locks.owners else node.last_places()
+    if not any(guards_shared_memory(place.name, lock) for place in places):
         return locks, []
     if not locks.claim(file):
         return None, []
     # The database and its log lie beside it, and are read with no further lock of their own.
-    return locks, [each for each in node.names[0].folder.children.values() if each.opens]
+    folder = os.path.dirname(places[0].path)
+    return locks, [
+        each
+        for each in {opened.node for opened in fs.open_files.values()}
+        if any(os.path.dirname(place.path) == folder for place in each.last_places())
+    ]
 
 
 def _drop_pages(fs: Context, nodes: Sequence[Node], awaited: Attempt | None, reply: bytes) -> None:

@@ -32,7 +32,8 @@ from policyfs.policy.decision import StatDetail
 from policyfs.policy.waiting import wait_for
 
 _CONTENT_CALLS = {inotify.MODIFY: "modify", inotify.ATTRIB: "attrib", inotify.CLOSE_WRITE: "close"}
-_TRUTHFUL = (Opcode.FORGET, Opcode.BATCH_FORGET, Opcode.INTERRUPT)
+# The kernel sends these for other programs' files too, in the name of whoever set them off.
+_TRUTHFUL = (Opcode.WRITE, Opcode.RELEASE, Opcode.FORGET, Opcode.BATCH_FORGET, Opcode.INTERRUPT)
 _NO_HANDLE = (1 << 64) - 1
 _GHOSTS = 1 << 62  # node ids that stand for no file
 _REST_SECONDS = 1
