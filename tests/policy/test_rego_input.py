@@ -106,9 +106,10 @@ def as_set(documents):
 
 
 def test_each_call_asks_exactly_its_documents(mount, root, server):
+    scenes = {name: stage(root / name) for name in ROWS}  # later, watchers would be told of it
     view = mount(root, *chain(server.url))
     for name, (call, *needs) in ROWS.items():
-        scene = stage(root / name)
+        scene = scenes[name]
         server.asked.clear()
         call(view / name)
         asked = as_set(each for each in server.asked if each["operation"] != "stat")

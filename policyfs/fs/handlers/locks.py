@@ -8,7 +8,6 @@ import contextlib
 import errno
 import fcntl
 import os
-from collections.abc import Sequence
 
 from policyfs.fs.disk.handles import Handle
 from policyfs.fs.disk.locks import RangeLocks, guards_shared_memory, lock_whole
@@ -18,6 +17,8 @@ from policyfs.fs.kernel.protocol import LOCK
 from policyfs.fs.tree.nodes import Node
 from policyfs.linux.file_locks import Attempt, Lock
 from policyfs.policy.waiting import wait_for
+
+_Files = dict[Node, Handle]
 
 
 def get_lock(fs: Context, handle: int, owner: int, lock: Lock) -> bytes:
@@ -34,7 +35,7 @@ def get_lock(fs: Context, handle: int, owner: int, lock: Lock) -> bytes:
 def set_lock(fs: Context, handle: int, owner: int | None, lock: Lock, waits: bool) -> None:
     """With no owner it is a flock."""
     node, file, _ = fs.open_files[handle]
-    locks, stale = fs.range_locks.get(node), list[Node]()
+    locks, stale = fs.range_locks.get(node), _Files()
     is_coherent = locks is not None and locks.is_claimed  # nobody but the mount's users has it
     could_write = owner is None or (locks is not None and locks.has_locked_to_write(owner))
     if could_write and lock.kind != fcntl.F_WRLCK and node in fs.mappable and not is_coherent:
@@ -50,7 +51,7 @@ def set_lock(fs: Context, handle: int, owner: int | None, lock: Lock, waits: boo
     if not is_granted and not waits:
         raise OSError(errno.EAGAIN, "locked")
     if not is_granted or (lock.kind != fcntl.F_UNLCK and not is_coherent):
-        stale = stale or ([] if is_coherent else [node])
+        stale = stale or ({} if is_coherent else {node: file})
         _drop_pages(fs, stale, None if is_granted else attempt, b"")
 
 
@@ -68,25 +69,25 @@ def released(fs: Context, node: Node, file: Handle) -> None:
 
 def _range_locks(
     fs: Context, node: Node, file: Handle, lock: Lock
-) -> tuple[RangeLocks | None, list[Node]]:
+) -> tuple[RangeLocks | None, _Files]:
     """None if others share the file's memory. With a new claim, the files whose pages are stale."""
     locks = fs.range_locks.get(node) or fs.range_locks.setdefault(node, RangeLocks())
     places = [] if locks.owners else node.last_places()
     if not any(guards_shared_memory(place.name, lock) for place in places):
-        return locks, []
+        return locks, {}
     if not locks.claim(file):
-        return None, []
+        return None, {}
     # The database and its log lie beside it, and are read with no further lock of their own.
     folder = os.path.dirname(places[0].path)
-    return locks, [
-        each
-        for each in {opened.node for opened in fs.open_files.values()}
-        if any(os.path.dirname(place.path) == folder for place in each.last_places())
-    ]
+    return locks, {
+        each.node: each.file
+        for each in fs.open_files.values()
+        if any(os.path.dirname(place.path) == folder for place in each.node.last_places())
+    }
 
 
-def _drop_pages(fs: Context, nodes: Sequence[Node], awaited: Attempt | None, reply: bytes) -> None:
-    pins = [(node, node.opens[0].pin()) for node in nodes]
+def _drop_pages(fs: Context, files: _Files, awaited: Attempt | None, reply: bytes) -> None:
+    pins = [(node, file.pin()) for node, file in files.items()]
 
     def finish() -> bytes:
         with contextlib.ExitStack() as held:
