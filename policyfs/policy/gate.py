@@ -409,12 +409,11 @@ class Gate(Checks):
 
     def _restore_one(self, place: Place, mode: int, link_text: str | None) -> None:
         place = self.classifier.cleared(place)  # its content is judged once it is back
-        if link_text is not None:
-            self.make_symlink(place, link_text)
-        elif S_ISDIR(mode):
-            self.make_folder(place)
-        else:
-            self.create(place)
+        operation = "symlink" if S_ISLNK(mode) else "mkdir" if S_ISDIR(mode) else "writeFile"
+        # Not `creating`: a name that could not be made today was there all the same.
+        self._check_level(operation, place, NORMAL, inside_request=True)
+        end = None if link_text is None else self._check_link_target(operation, place, link_text)
+        self._check_chain(operation, place, end, recursive=False if S_ISDIR(mode) else None)
 
     # Exact operations, which the kernel cannot know
 

@@ -58,11 +58,16 @@ def test_a_deep_folder_comes_back(server, shared, here):
         "ln -s ../hidden link",
         "mkfifo pipe; mkdir -m 500 closed",
         "git init -q",
+        "mkdir -p .env/bin; touch .env/pyvenv.cfg",
+        "echo PORT=3000 > .env; mkdir .aws; touch empty.pem",
+        "touch $'a\\nb' $'\\xe2\\x80\\xaetxt' $'\\xff'",
     ],
 )
 def test_a_folder_is_restored_or_refused_at_the_start(server, here, prepare):
     sh(prepare, write_tree(here / "folder", {"file": "text"}))
     before = snapshot(here / "folder")
-    if not server.call("delete_file", path=here / "folder", recursive=True).is_error:
+    refused = server.call("delete_file", path=here / "folder", recursive=True).is_error
+    assert refused == ("hidden" in prepare or "git" in prepare)
+    if not refused:
         server.ok("restore_file", path=here / "folder")
     assert snapshot(here / "folder") == before
