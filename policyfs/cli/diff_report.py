@@ -84,12 +84,23 @@ def _stat_lines(report: Report, paths: Sequence[str]) -> Iterator[Line]:
     listed = [change for change in report.below(paths) if change.fold in unfolded]
     folded = {name: counts for name, counts in summary.folded.items() if name not in unfolded}
     yield from heading(f"Changes: {Counts.of(listed)}" if listed or not folded else "Changes")
+    moved = {(change.origin, change.path) for change in listed if change.origin}
+    listed = [change for change in listed if not _only_went_along(change, moved)]
     if len(listed) > _MAX_LISTED and not paths:
         listed, crowded = _without_crowded_folders(listed)
         folded |= crowded
     counts_lines = len(listed) <= _MAX_LISTED
     yield from columns([_row(report, change, counts_lines) for change in listed])
     yield from columns([[(f"{name}/", "dim"), (str(each), "dim")] for name, each in folded.items()])
+
+
+def _only_went_along(change: Change, moved: set[tuple[str, str]]) -> bool:
+    """With its folder, whose line stands for it."""
+    item = change.spans[-1].after
+    if not change.origin or not item or item.edited or not item.first.looks_like(item.last):
+        return False
+    (old_folder, old), (new_folder, new) = map(os.path.split, (change.origin, change.path))
+    return old == new and (old_folder, new_folder) in moved and len(change.spans) == 1
 
 
 def _without_crowded_folders(changes: list[Change]) -> tuple[list[Change], dict[str, Counts]]:

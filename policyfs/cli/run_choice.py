@@ -1,6 +1,7 @@
 """Which run and paths `diff` and `undo` are about."""
 
 import argparse
+import gc
 import os
 from typing import TYPE_CHECKING
 
@@ -22,14 +23,15 @@ def chosen(arguments: argparse.Namespace) -> "tuple[Report | None, list[str]]":
     from policyfs.journal import runs
     from policyfs.owner.changes import Report, latest_with_changes
 
+    gc.disable()  # a large run is many objects, and none becomes garbage
     paths = [form for path in arguments.paths for form in _forms(path)]
     if arguments.run_id is not None:
         report: Report | None = Report(runs.find(arguments.run_id))
     else:
         faults: list[str] = []
         report = latest_with_changes(runs.of_project(".", faults), paths)
-        for fault in faults:
-            tell(fault)
+        if faults:  # it may be the latest
+            raise PolicyError(f"{faults[0]}, or choose a run with --run")
     if report is None and not paths:
         tell("no run has changed anything in this project")
         return None, paths

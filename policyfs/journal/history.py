@@ -14,7 +14,7 @@ from policyfs.journal.sealing import sealed_log
 
 _KINDS = (
     *("see", "change", "left", "xattrs", "image", "make", "made", "link", "remove"),
-    *("begin", "member", "coming", "keep", "move", "leave", "arrive", "damaged"),
+    *("begin", "member", "coming", "keep", "move", "leave", "arrive", "damaged", "run"),
 )
 
 
@@ -98,7 +98,7 @@ class History:
 
     def _log_of(self, run: Run) -> bytes:
         content = sealed_log(run)
-        if len(content) < run.end.get("length", 0):
+        if run.end and (len(content) < run.end.get("length", 0) or content[-1:] != b"\n"):
             self._note_damage(run, "its end is missing")
         return content
 
@@ -185,6 +185,9 @@ class History:
     def _member(self, name: str, state: Record, covered: int) -> None:
         self._sight(name, state, covered)
         self._members.append(self._path(name))
+
+    def _run(self, about: object) -> None:
+        """Only for `Run`."""
 
     def _keep(self, number: int) -> None:
         """Only for sealing."""

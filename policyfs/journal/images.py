@@ -44,6 +44,8 @@ class Images:
         # A file object, so that it is closed even if the request ends before the job begins.
         source = open(os.open(through(fd), READ), "rb", buffering=0)  # noqa: SIM115
 
+        wanted = found.st_mtime_ns, end
+
         def job() -> str | OSError:
             name = f"copy-{next(self._numbers)}"
             path = f"{self._folder}/files/{name}"
@@ -58,8 +60,12 @@ class Images:
                 return error
             return name
 
-        # If the file changes while the thread copies it, the key changes, and it is copied again.
-        result = wait_for(("image", key_of(found), found.st_mtime_ns, start, end), job)
+        stamp, result = wait_for(("image", key_of(found), start), lambda: (wanted, job()))
+        if stamp != wanted:  # it changed meanwhile; a second wait could end the same way
+            if isinstance(result, str):
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{self._folder}/files/{result}")
+            result = job()
         source.close()
         if isinstance(result, OSError):
             raise result

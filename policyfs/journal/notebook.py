@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from stat import S_IMODE, S_IRUSR
@@ -41,6 +42,8 @@ class Notebook:
         with contextlib.ExitStack() as on_failure:
             self._log = Appender(f"{draft}/log")
             on_failure.callback(os.close, self._log.fd)
+            if not self._log.size:  # a second copy, in case run.json is damaged
+                self._log.append(line(json.dumps(["run", self._about])))
             fcntl.flock(self._log.fd, fcntl.LOCK_EX)  # says that the run is going
             os.rename(draft, self.folder)
             on_failure.callback(os.rename, self.folder, draft)
@@ -123,7 +126,7 @@ class Notebook:
                 )
         raise OSError(error.errno, error.strerror) from None
 
-    def close(self, **facts: object) -> None:
+    def close(self, in_doubt: bool = False, **facts: object) -> None:
         if not self.is_open:
             return
         self.results.close()
@@ -134,7 +137,8 @@ class Notebook:
         with contextlib.suppress(OSError):  # without an end, it reads like a killed run
             if self._deferred:
                 self._log.append(self._deferred)
-            runs.end_run(self.folder, {"size": size, **facts})
+            if not in_doubt:
+                runs.end_run(self.folder, {"size": size, **facts})
         os.close(self._log.fd)
         with contextlib.suppress(OSError):
             retention.prune()

@@ -1,6 +1,7 @@
 """Decides what an undo will do to each path, and which paths it must leave alone."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Collection, Sequence
 from stat import S_IFDIR
@@ -14,6 +15,7 @@ from policyfs.journal.folders import object_store_of
 from policyfs.journal.history import History, Item, Span
 from policyfs.journal.log import State, key_of
 from policyfs.linux.paths import is_within
+from policyfs.policy.names import fold
 
 CHANGED_SINCE = "someone changed it after the run did"
 CHANGED_BETWEEN = "someone changed it between the run's changes, so it goes back to their version"
@@ -97,6 +99,8 @@ class Plan:
     def _consider(self, path: str) -> None:
         spans, found, contents = self._net[path], self._look(path), self._contents
         after, target = spans[-1].after, spans[0 if self._force else -1].before
+        if found and not after and self._is_other_spelling(path, found):
+            found = None
         as_left = self._is_as_left(after, path, found, spans) if found and after else None
         if not as_left and (found or after):
             first = spans[0].before
@@ -116,6 +120,16 @@ class Plan:
             self.left[path] = CHANGED_BETWEEN
         if found or target:
             self.steps[path] = Step(found, target)
+
+    @functools.cached_property
+    def _filled(self) -> dict[str, str]:
+        return {fold(path): path for path, spans in self._net.items() if spans[-1].after}
+
+    def _is_other_spelling(self, path: str, found: State) -> bool:
+        """Where letter case is folded, a name that the run gave up leads to the one it took."""
+        other = self._filled.get(fold(path))
+        same = self._look(other) if other else None
+        return bool(same and same.key == found.key and (found.is_folder or found.links == 1))
 
     def _is_as_left(self, after: Item, path: str, found: State, spans: list[Span]) -> bool:
         if found.is_folder and after.last.is_folder and after is not spans[0].before:

@@ -21,6 +21,7 @@ from policyfs.journal.notebook import Notebook
 from policyfs.journal.writers import Writer, Writers, token
 from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
+from policyfs.policy.names import fold
 from policyfs.policy.waiting import for_each, request
 
 _MAX_FOLDERS_REMEMBERED = 20_000
@@ -41,7 +42,11 @@ class Recorder:
     def close(self, **facts: object) -> None:
         for writer in self._writers.by_key.values():
             writer.pause()
-        self._book.close(**facts)
+        self._book.close(False, **facts)
+
+    def abandon(self) -> None:
+        """After an interruption, which leaves the last record in doubt, as a kill does."""
+        self._book.close(in_doubt=True)
 
     @property
     def has_recorded(self) -> bool:
@@ -56,7 +61,7 @@ class Recorder:
         book.write(f'["make",{book.name(path)},{S_IFREG},0]')
         try:
             fd = act()
-        except BaseException:
+        except Exception:
             book.failed()
             raise
         found = os.fstat(fd)
@@ -185,7 +190,9 @@ class Recorder:
         self._entering(old)
         self._entering(new)
         with contextlib.ExitStack() as held:
-            replaced = None if exchange else self._pin_if_there(new, held)
+            replaced = (
+                None if exchange or self._is_respelling(old, new) else self._pin_if_there(new, held)
+            )
             if replaced is None:
                 return self._move(old, new, exchange, 0, act)
             found = os.fstat(replaced)
@@ -197,7 +204,7 @@ class Recorder:
                 self._save_seen(replaced, found)
         try:
             self._move(old, new, False, number, act, key_of(found))
-        except BaseException:
+        except Exception:
             if number:
                 os.unlink(str(number), dir_fd=book.shelf(number))
             raise
@@ -243,6 +250,14 @@ class Recorder:
             self._could_not_keep(error, found)
             return 0
         return number
+
+    def _is_respelling(self, old: str, new: str) -> bool:
+        """Where letter case is folded, the new name already leads to the file."""
+        if fold(old) != fold(new):
+            return False
+        folder, name = os.path.split(new)
+        with Descriptor(self._opener(folder, PIN_FOLDER)) as fd:
+            return name not in os.listdir(through(fd))
 
     def _pin_if_there(self, path: str, held: contextlib.ExitStack) -> int | None:
         try:

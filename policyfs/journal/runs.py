@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from policyfs.journal.log import VERSION
+from policyfs.journal.log import VERSION, read
 from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import entries, is_within
 from policyfs.policy.levels import PolicyError
@@ -52,9 +52,9 @@ class Run:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.id = os.path.basename(folder)
-        self.about = about = read_json(f"{folder}/run.json")
+        self.about = about = read_json(f"{folder}/run.json") or _first_record(folder)
         if about.get("version", VERSION) != VERSION:
-            raise PolicyError(f"the run {self.id} was recorded by a newer policyfs")
+            raise PolicyError(f"the run {self.id} was recorded by a newer policyfs; upgrade")
         try:
             self.started = float(about["started"])
             self.roots: list[str] = [about["roots"][0], *about["roots"][1:]]
@@ -64,7 +64,7 @@ class Run:
                 found = os.fstat(log.fileno())
         except (LookupError, TypeError, ValueError, OSError):
             raise PolicyError(
-                f"the run {self.id} cannot be read: run.json or log in {folder} is damaged"
+                f"the run {self.id} cannot be read: {folder} is damaged; delete it"
             ) from None
         self.mountpoint: str | None = about.get("mountpoint")
         self.undoes: str | None = about.get("undoes")
@@ -122,6 +122,14 @@ class Run:
         """Whether we are alone in undoing or dropping it."""
         with Descriptor(os.open(self.folder, os.O_RDONLY)) as fd:
             yield _could_lock(fd, fcntl.LOCK_EX)
+
+
+def _first_record(folder: str) -> dict[str, Any]:
+    with contextlib.suppress(OSError), open(f"{folder}/log", "rb") as file:
+        match read(file.readline()):
+            case [["run", dict() as about]]:
+                return about
+    return {}
 
 
 def _could_lock(fd: int, kind: int) -> bool:

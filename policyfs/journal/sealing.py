@@ -8,13 +8,14 @@ from policyfs.journal import log, runs
 from policyfs.journal.disk import state_at
 from policyfs.journal.log import Record
 from policyfs.journal.runs import Run
+from policyfs.linux.descriptor import Descriptor
 
 
 def sealed_log(run: Run) -> bytes:
     with open(f"{run.folder}/log", "rb") as file:
         if run.going or run.end:
             return file.read()
-        with open(f"{run.folder}/run.json", "rb") as lock:
+        with Descriptor(os.open(os.path.dirname(run.folder), os.O_RDONLY)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # against another reader
             content = file.read()
             return content if runs.read_json(f"{run.folder}/end.json") else _seal(run, content)

@@ -49,18 +49,18 @@ def undo(
             return _outcome(plan, {})
         complaints: list[str] = []
         recorder = Recorder(_describe(run, paths), open_path, complaints.append)
-        complete = False
         try:
             restoration = Restoration(Editor(recorder), recorder.id, progress or (lambda *_: None))
             if restoration.open_folders(plan):
                 plan = Plan(History(run, with_undos=True), paths, force, permitted)
             restoration.carry_out(plan)
-            outcome = _outcome(plan, restoration.failed, restoration.occupied)
-            complete = not (outcome.left or plan.unchosen)
-            recorded = recorder.id if recorder.has_recorded else None
-            return outcome._replace(run=recorded, damage=[*outcome.damage, *complaints])
-        finally:
-            recorder.close(complete=complete)
+        except BaseException:
+            recorder.abandon()
+            raise
+        outcome = _outcome(plan, restoration.failed, restoration.occupied)
+        recorder.close(complete=not (outcome.left or plan.unchosen))
+        recorded = recorder.id if recorder.has_recorded else None
+        return outcome._replace(run=recorded, damage=[*outcome.damage, *complaints])
 
 
 def _describe(run: Run, paths: Sequence[str]) -> dict[str, object]:

@@ -68,6 +68,15 @@ def test_a_commit_is_undone_after_the_owners_git_status_and_its_objects_stay(
     assert sh(f"git show {commit.strip()}:src/main.py", repository) == "x\n"
 
 
+@pytest.mark.parametrize("version", [2, 4])
+def test_an_index_that_differs_only_in_a_mode_is_restored(repository, agent, owner, version):
+    staged = sh(f"git update-index --index-version {version}; git ls-files -s", repository)
+    agent("git update-index --chmod=+x src/main.py")
+    sh("touch package.json; git status", repository)
+    owner("undo", "--yes")
+    assert sh("git ls-files -s", repository) == staged
+
+
 def test_the_owners_edits_are_neither_shown_nor_undone(project, agent, owner):
     agent("echo agent >> src/main.py; echo agent > added; rm package.json")
     write_tree(project, {"src/main.py": "owner\n", "notes": "owner\n", "new": "owner\n"})

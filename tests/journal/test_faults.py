@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from policyfs.journal import runs
+from tests.fs.test_case_folding import exfat  # noqa: F401
 from tests.journal.conftest import end
 from tests.journal.trees import Agent, plant, state
 from tests.plain_user import as_plain_user, in_namespaces
@@ -20,7 +21,7 @@ def test_a_full_disk_refuses_the_change_and_says_why(root, own_state):
     write_tree(root, {"small": "kept\n", "medium": b"m" * 200_000, "large": b"l" * (3 << 20)})
     before = state(root)
     script = f"""
-        head -c 900k /dev/zero > {own_state}/filler
+        head -c 980k /dev/zero > {own_state}/filler
         {POLICYFS} run -- bash -c 'echo x > small
             for name in medium large; do rm $name; echo x > $name; mv small $name; done
             for n in $(seq 3000); do mkdir made-$n || break; done'
@@ -101,9 +102,19 @@ def test_a_run_that_cannot_be_read_is_not_passed_over(root, agent, owner):
     agent("touch second")
     about = Path(runs.of_project(root)[0].folder, "run.json")
     about.write_text(about.read_text().replace('"version": 1', '"version": 2'))
-    assert "a newer policyfs" in owner("runs").stderr
+    assert "a newer policyfs" in owner("undo", "--yes", status=2).stderr
     about.write_text("{")
-    assert "cannot be read" in owner("undo", "--dry-run").stderr
+    owner("undo", "--yes")
+    assert os.listdir(root) == ["first"]
+
+
+def test_a_large_log_is_emptied_while_it_grows(root, mount, owner):
+    before = state(write_tree(root, {"log": b"x" * (20 << 20)}))
+    mounted = mount("--undo", root)
+    sh("while :; do echo line; done >> log & sleep 0.1; : > log; kill $!", mounted)
+    end(mounted)
+    owner("undo", "--yes")
+    assert state(root) == before
 
 
 @pytest.mark.parametrize("path", [[], ["src/deep/file"]])
@@ -141,6 +152,17 @@ def test_a_plain_user_undoes_closed_folders_and_files(root):
         input="",
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.root
+def test_a_volume_that_folds_case(exfat, mount, owner):  # noqa: F811
+    write_tree(exfat, {"notes": "mine\n", "src/a": "a\n", "gone": "g\n"})
+    listing = "find . | sort; cat notes src/a gone"
+    before, mounted = sh(listing, exfat), mount("--undo", exfat)
+    sh("mv notes x; mv x NOTES; mv src y; mv y Src; echo x >> Src/a; rm gone; echo > GONE", mounted)
+    end(mounted)
+    owner("undo", "--yes")
+    assert sh(listing, exfat) == before
 
 
 def test_a_path_longer_than_the_kernel_takes(root, agent, owner):
