@@ -16,7 +16,7 @@ from policyfs.review.rows import Row, visible_rows
 class AgentView:
     def __init__(self, options: Options) -> None:
         guarded = assemble(options, lambda _: None)
-        self._gate, self._store = guarded.gate, guarded.probe
+        self._gate, self._probe = guarded.gate, guarded.probe
         policy = self._gate.policy
         possible = [os.path.join(root, PROJECT_FILE.text) for root in policy.roots.paths]
         self._files = [*policy.files(), *policy.shared_paths(), *possible]
@@ -39,17 +39,18 @@ class AgentView:
 
     def _children(self, row: Row) -> Iterator[Row]:
         gate, folder = self._gate, self._gate.classifier.locate(row["path"])
+        top = f"{gate.classifier.roots.paths[0]}/"
         try:
-            names = sorted(self._store.kinds(folder.path), key=lambda each: (not each[1], each[0]))
+            names = sorted(self._probe.kinds(folder.path), key=lambda each: (not each[1], each[0]))
         except OSError as error:
             row["why"] = f"cannot be listed: {error.strerror}"
             return
         for name, _ in names:
             named = gate.classifier.child(folder, name)
-            if (found := self._store.stat(named.path)) is None:
+            if (found := self._probe.stat(named.path)) is None:
                 continue
             place, is_folder = gate.effective(named, found), S_ISDIR(found.st_mode)
-            link_text = self._store.link_text(place.path) if S_ISLNK(found.st_mode) else None
+            link_text = self._probe.link_text(place.path) if S_ISLNK(found.st_mode) else None
             is_open = place.level < PROTECTED
             refused = dict(refusals(gate, place, is_folder, link_text)) if is_open else {}
             reasons = [str(place.rule)] * (place.level is not NORMAL) + [*refused.values()]
@@ -59,6 +60,6 @@ class AgentView:
                 "kind": kind_name(found.st_mode),
                 "level": place.level.label,
                 "refused": [*refused],
-                "why": "; ".join(dict.fromkeys(reasons)),
+                "why": "; ".join(each.removeprefix(top) for each in dict.fromkeys(reasons)),
                 **({"opens": False} if is_folder and is_open and "read" not in refused else {}),
             }

@@ -59,7 +59,7 @@ def _group(reason: str, events: list[Event], top: str, options: Options) -> dict
     level, rule = found.groups() if (found := _BY_LEVEL.fullmatch(reason)) else (None, reason)
     return {
         "level": level,
-        "rule": rule,
+        "rule": rule.removeprefix(f"{top}/"),
         "remedies": _remedies(level, rule, os.path.relpath(by_path[0][0], top), options),
         "paths": [
             {"name": os.path.relpath(path, top), **vars(tally)}
