@@ -53,7 +53,7 @@ def examine() -> Iterator[Finding]:
         project = Path(scratch, "project").resolve()
         project.mkdir()
         (project / "greeting").write_text(_GREETING)
-        (project / ".env").touch()
+        (project / ".env").write_text("PASSWORD=secret\n")
         for name, attempt, needed_for, after, optional in _PROBES:
             if lacking := [each for each in after if each not in passed]:
                 yield Finding(name, "skipped", f"needs {', '.join(lacking)}", needed_for)

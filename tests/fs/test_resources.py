@@ -46,7 +46,7 @@ def test_a_daemon_out_of_descriptors_says_so_and_recovers(root, tmp_path):
 
 
 def test_churn_and_refusals_leave_nothing_behind(mount, root):
-    view = mount(write_tree(root, {".env": "", "ro": ""}), levels={"ro": "read_only"})
+    view = mount(write_tree(root, {".env": "A=b", "ro": ""}), levels={"ro": "read_only"})
     pid = daemon_pid(view)
 
     def churn(numbers):

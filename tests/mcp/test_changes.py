@@ -162,7 +162,7 @@ def test_a_folder_is_copied_with_all_that_can_be_seen(server, here):
     files = {
         "old/a/file": "text",
         "old/empty/": "",
-        "old/.env": "",
+        "old/.env": "A=b",
         "beside": "",
     }
     write_tree(here, files | {"deep/": ""})

@@ -90,15 +90,15 @@ def test_a_hidden_path_reads_exactly_like_a_missing_one(server, here, below):
 def test_creating_a_hidden_name_fails_alike_whether_or_not_it_exists(server, here):
     def answers():
         return [
-            server.error("write_file", path=here / ".env", content=""),
-            server.error("create_directory", path=here / ".env"),
-            server.error("copy_file", source=here / "file", destination=here / ".env"),
-            server.error("move_file", source=here / "file", destination=here / ".env"),
+            server.error("write_file", path=here / "hidden", content=""),
+            server.error("create_directory", path=here / "hidden"),
+            server.error("copy_file", source=here / "file", destination=here / "hidden"),
+            server.error("move_file", source=here / "file", destination=here / "hidden"),
         ]
 
     write_tree(here, {"file": ""})
     while_missing = answers()
-    write_tree(here, {".env": "KEY=1"})
+    write_tree(here, {"hidden": "KEY=1"})
     assert answers() == while_missing
 
 
@@ -196,7 +196,7 @@ def test_links_lead_neither_out_of_the_roots_nor_round_a_level(server, here, tmp
 def test_the_policy_tool_tells_nothing_about_the_rules(server):
     assert server.call("security_policy").structured_content == {
         "enabled": True,
-        "levels": ["normal", "read_only", "protected", "hidden"],
+        "levels": ["normal", "read_only", "redacted", "protected", "hidden"],
         "precedence": "most_restrictive",
         "agent_can_modify": False,
     }

@@ -16,7 +16,7 @@ def other(tmp_path):
 
 @pytest.mark.parametrize("mode", GENERATIONS)
 def test_roots_replace_the_command_lines_and_can_change(serve, root, other, mode):
-    write_tree(root, {"file": "first", ".ssh/": ""})
+    write_tree(root, {"file": "first", ".ssh/id": "x"})
     session = serve(root, mode=mode, roots=[other])
     assert (session.client.protocol_version >= "2026") == (mode == "auto")
     assert session.allowed() == [other]

@@ -42,9 +42,12 @@ def attempts(log):
     return sum(each.get("dropped", 1) for each in events(log))
 
 
+HIDE = {"*.hid": "hidden"}
+
+
 def probe(folder, count):
     for number in range(count):
-        assert not os.path.exists(f"{folder}/{number}.pem")
+        assert not os.path.exists(f"{folder}/{number}.hid")
 
 
 def test_an_event_has_every_field_of_version_1(root, mount, log):
@@ -75,14 +78,14 @@ def test_a_thread_is_recorded_as_its_process(root, mount, log):
             os.path.exists(sys.argv[1])
         threading.Thread(target=ask).start()
         print(os.getpid(), open("/proc/self/comm").read())"""
-    pid, name = run(sys.executable, "-c", script, mount(root) / ".env").stdout.split()
+    pid, name = run(sys.executable, "-c", script, mount(root, levels=HIDE) / "a.hid").stdout.split()
     process = eventually(lambda: events(log))[0]["process"]
     assert (process["pid"], process["name"]) == (int(pid), name)
 
 
 def test_every_attempt_on_a_hidden_name_is_recorded_but_a_listing_is_none(root, mount, log):
-    view = mount(write_tree(root, {".env": ""}))
-    sh("ls -la; cat .env .env id_rsa absent || true", view)
+    view = mount(write_tree(root, {".env": "A=b", "id_rsa": "x"}))
+    sh("ls -la; cat .env .env id_rsa absent.pem || true", view)
     stop(view)
     assert [(each["path"], each["verdict"], each["process"]["name"]) for each in events(log)] == [
         (f"{root}/{name}", "missing", "cat") for name in (".env", ".env", "id_rsa")
@@ -106,7 +109,8 @@ def test_a_denial_by_the_chain_names_the_evaluator(root, mount, log):
     ],
 )
 def test_each_mode_records_its_share(root, mount, log, mode, expected):
-    view = mount(write_tree(root, {"read": "", "moved": "", "gone": ""}), "--audit", mode)
+    write_tree(root, {"read": "", "moved": "", "gone": "", ".env": "A=b"})
+    view = mount(root, "--audit", mode)
     sh("cat read; cat .env || true; echo >written; mkdir folder; mv moved there; rm gone", view)
     stop(view)
     kept = (each for each in events(log) if mode != "all" or each["operation"] != "stat")
@@ -128,8 +132,8 @@ def test_holds_no_content_and_no_credentials(root, mount, log):
 
 
 def test_any_name_stays_one_line_of_plain_ascii(root, mount, log):
-    view = mount(root)
-    names = [f"{name}.pem" for name in HOSTILE_NAMES]
+    view = mount(root, levels=HIDE)
+    names = [f"{name}.hid" for name in HOSTILE_NAMES]
     assert {outcome(opened, view / name) for name in names} == {"missing"}
     stop(view)
     assert [each["path"] for each in events(log)] == [f"{root}/{name}" for name in names]
@@ -161,11 +165,11 @@ def test_a_log_that_cannot_be_opened_stops_the_mount(root, tmp_path):
 
 def test_rotation_bounds_it_even_when_long_names_flood_it(root, mount, log):
     deep = "/".join(["\x01" * 250] * 14)  # six bytes a character in JSON
-    view = mount(write_tree(root, {f"{deep}/": ""}))
+    view = mount(write_tree(root, {f"{deep}/": ""}), levels=HIDE)
     with log.open() as held:  # the writer waits, so that events pile up
         fcntl.flock(held, fcntl.LOCK_EX)
         probe(view / deep, 2200)
-    eventually(lambda: b'/2199.pem"' in run("tail", "-n1", log, text=False).stdout, within=30)
+    eventually(lambda: b'/2199.hid"' in run("tail", "-n1", log, text=False).stdout, within=30)
     stop(view)
     files = sorted(log.parent.glob("audit*"))
     assert [file.name for file in files] == [log.name, *(f"{log.name}.{n}" for n in (1, 2, 3))]
@@ -176,7 +180,7 @@ def test_rotation_bounds_it_even_when_long_names_flood_it(root, mount, log):
 
 
 def test_several_daemons_share_a_log_through_a_rotation(root, mount, log):
-    views = [mount(root) for _ in range(3)]
+    views = [mount(root, levels=HIDE) for _ in range(3)]
     filler = json.dumps(SAMPLE | {"path": "x" * (MAX_LOG_BYTES - 100_000)})
     log.write_text(filler + "\n")
     with ThreadPoolExecutor() as pool:
@@ -186,7 +190,7 @@ def test_several_daemons_share_a_log_through_a_rotation(root, mount, log):
     assert len(list(log.parent.glob("audit*"))) == 2
     for view in views:
         own = [each["path"] for each in events(log) if each["mount"] == str(view)]
-        assert own == [f"{root}/{number}.pem" for number in range(1000)]
+        assert own == [f"{root}/{number}.hid" for number in range(1000)]
 
 
 def test_a_flood_on_a_stuck_log_stalls_nothing_and_the_loss_is_counted(root, mount, log):
@@ -220,7 +224,7 @@ def test_a_full_log_disk_stalls_nothing_and_leaves_whole_lines(root, mount, tmp_
 
 
 def test_a_deleted_log_is_made_again(root, mount, log):
-    view = mount(root)
+    view = mount(root, levels=HIDE)
     log.unlink()
     probe(view, 1)
     stop(view)

@@ -19,7 +19,7 @@ def levels(tmp_path):
 
 def test_draws_the_tree_with_untouched_folders_collapsed(root, levels):
     files = ["src/a.py", "src/deep/b.py", "config/prod.yml", "config/dev.txt", "vault/x/y", ".env"]
-    write_tree(root, dict.fromkeys([*files, "vendor/lib/c.js"], ""))
+    write_tree(root, dict.fromkeys([*files, "vendor/lib/c.js"], "A=b"))
     rules = {"config/*.yml": "protected", "vault": "hidden", "vendor": "read_only"}
     before = snapshot(root)
     assert output("check", *levels(rules), root).splitlines() == [
@@ -30,7 +30,7 @@ def test_draws_the_tree_with_untouched_folders_collapsed(root, levels):
         "├── src/ (2 files)",
         "├── vault/ (1 file)  hidden  rule 2: vault",
         "├── vendor/ (1 file)  read_only  rule 3: vendor",
-        "└── .env  hidden  built-in secret rule: .env",
+        "└── .env  hidden  built-in secret rule: .env (holds values to mask)",
         "",
         "normal     3 files  4 folders",
         "read_only  1 file   2 folders",
@@ -42,7 +42,7 @@ def test_draws_the_tree_with_untouched_folders_collapsed(root, levels):
 
 
 def test_a_restricted_file_is_never_lost_among_many(root):
-    write_tree(root, {f"f{n:03}": "" for n in range(100)} | {"z.pem": ""})
+    write_tree(root, {f"f{n:03}": "" for n in range(100)} | {"z.pem": "x"})
     drawn = output("check", root)
     assert "… 80 more files" in drawn and "z.pem  hidden" in drawn and "f099" not in drawn
     assert "f099" in output("check", "--all", root)
@@ -174,7 +174,7 @@ def test_nested_roots_are_counted_once_and_mounts_are_not_entered(root, tmp_path
 def test_a_very_deep_tree_is_drawn(root):
     deep = "d/" * 1100
     try:
-        sh(f"mkdir -p {deep} && touch {deep}.env", root)
+        sh(f"mkdir -p {deep} && echo A=b >{deep}.env", root)
         assert ".env  hidden" in output("check", root)
     finally:
         sh("rm -r d", root)

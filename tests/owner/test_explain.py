@@ -37,13 +37,13 @@ def test_names_the_evaluator_that_denied(root, tmp_path):
 
 
 def test_judges_the_destination_that_is_given(root):
-    write_tree(root, {"a": ""})
+    write_tree(root, {"a": "", ".env": "A=b"})
     assert verdicts(report("explain", "a", cwd=root))["rename"] == "allow"
     assert verdicts(report("explain", "a", "--to", ".env", cwd=root))["rename"] == "deny"
 
 
 def test_a_folder_that_holds_a_secret_cannot_be_removed_whole(root):
-    write_tree(root, {"app/.env": ""})
+    write_tree(root, {"app/.env": "A=b"})
     operations = report("explain", "app", cwd=root)["operations"]
     removals = {each["recursive"]: each for each in operations if each["operation"] == "rm"}
     assert removals[False]["verdict"] == "allow"
@@ -51,7 +51,7 @@ def test_a_folder_that_holds_a_secret_cannot_be_removed_whole(root):
 
 
 def test_dot_dot_after_a_symlink_goes_where_the_kernel_would(root):
-    write_tree(root, {"a/b/": "", "a/.env": ""})
+    write_tree(root, {"a/b/": "", "a/.env": "A=b"})
     (root / "link").symlink_to("a/b")
     found = report("explain", "link/../.env", cwd=root)
     assert (found["path"], found["type"], found["level"]) == (f"{root}/a/.env", "file", "hidden")

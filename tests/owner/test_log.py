@@ -95,7 +95,7 @@ def test_bad_options_name_the_cause(options, cause):
 
 def test_shows_what_a_mount_recorded_in_the_default_log(root, mount):
     assert "nothing has been logged" in policyfs("log").stderr
-    run("cat", mount(write_tree(root, {".env": ""})) / ".env")
+    run("cat", mount(write_tree(root, {".env": "A=b"})) / ".env")
     options = ("--since", "5m", "--path", ".env", "--program", "cat")
     assert f"{root}/.env" in eventually(lambda: output("log", *options, cwd=root))
 

@@ -125,11 +125,13 @@ def test_directory_offsets_have_no_gaps(mount, root):
 
 @pytest.mark.parametrize("hidden", ["h-folder", ".ssh", ".git"])
 def test_link_counts_leave_out_hidden_folders(mount, root, hidden):
-    write_tree(root, {"without/sub/": "", "with/sub/": "", f"with/{hidden}/": "", "later/sub/": ""})
+    write_tree(
+        root, {"without/sub/": "", "with/sub/": "", f"with/{hidden}/a": "x", "later/sub/": ""}
+    )
     view = mount(root, levels=RULES)
     expected = (view / "without").stat().st_nlink
     assert (view / "with").stat().st_nlink == (view / "later").stat().st_nlink == expected
-    write_tree(root / "later", {f"{hidden}/": ""})
+    write_tree(root / "later", {f"{hidden}/a": "x"})
     changed = (root / "later").stat().st_mtime_ns
     eventually(lambda: (view / "later").stat().st_mtime_ns == changed)
     assert (view / "later").stat().st_nlink == expected

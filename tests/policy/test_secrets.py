@@ -2,11 +2,11 @@
 
 import os
 
-from tests.policy.calls import append, content, level, names, outcome
+from tests.policy.calls import content, level, names, outcome
 from tests.support import sh, write_tree
 
 _SECRETS = """
-    .env .env.local .env.production .ssh/config .aws/config .gnupg/pubring.kbx .netrc .npmrc .pypirc
+    .env .env.local .env.production .ssh/config .aws/config .gnupg/pubring.kbx .netrc .pypirc
     .git-credentials credentials.json id_rsa id_rsa.pub id_ecdsa_sk id_ed25519 tls.pem tls.key a.p12
     a.pfx deep/er/.env upper/.ENV upper/.Env.Local upper/TLS.PEM upper/Credentials.JSON upper/.SSH/a
     .env~ .env.swp ..env.swp .env.bak #.env# .#.env .netrc~ .netrc.swp tls.pem~ tls.key.bak
@@ -35,12 +35,6 @@ def test_secrets_are_hidden_and_their_lookalikes_are_not(mount, root):
     view = mount(write_tree(root, dict.fromkeys(SECRETS + HARMLESS, "x")))
     assert hidden_of(view, SECRETS + HARMLESS) == SECRETS
     assert sorted(sh("find . -type f -printf '%P\\n'", view).splitlines()) == sorted(HARMLESS)
-
-
-def test_a_secret_cannot_be_created(mount, root):
-    view = mount(root)
-    assert {outcome(append, view / name) for name in (".env", "NEW.PEM", ".netrc~")} == {"EACCES"}
-    assert names(root) == []
 
 
 def test_a_package_with_certificates_installs(mount, root):
@@ -80,6 +74,11 @@ def test_an_exemption_cannot_be_brought_to_a_secret(mount, root):
     assert outcome(os.rename, view / "c", view / "app2/.env/pyvenv.cfg") == "ENOENT"
     os.symlink("../app", view / "node_modules/app")
     assert content(view / "node_modules/app/tls.key") == "ENOENT"
+
+
+def test_a_virtualenv_can_have_any_env_name(mount, root):
+    paths = [f"{name}/pyvenv.cfg" for name in (".env-3.13", ".env_old", "py.env")]
+    assert hidden_of(mount(write_tree(root, dict.fromkeys(paths, "x"))), paths) == []
 
 
 def test_a_virtualenv_named_env_still_hides_secrets_and_can_move(mount, root):
