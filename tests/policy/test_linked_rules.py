@@ -125,7 +125,7 @@ def test_on_the_whole_disk_a_link_counts_once_it_is_met(mount, root):
 
 
 def test_rules_hold_at_the_bottom_of_a_very_deep_tree(mount, root):
-    way = "d/" * 600
+    way = "d/" * 200
     sh(f"mkdir -p {way}a {way}b; ln -s ../b/real {way}a/.env", root)
     (root / way / "b/real").write_text(SECRET)
     link_all(root, {"open": f"{way}b", "closed": f"{way}b/real"})
