@@ -149,7 +149,9 @@ class Checks:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
         self._check_no_secret_name(operation, link, route.end, *route.links)
         # With `config -> x`, the owner's next config/secret.yml would land in the open x.
-        if self._leads_round(link, route.end, to_file=self._is_file(route.end)):
+        # Outside the roots, as with a virtualenv's python, no rule could follow it anyway.
+        is_outside = not self.classifier.roots.contain(route.end.path)
+        if self._leads_round(link, route.end, to_file=is_outside or self._is_file(route.end)):
             self._deny(operation, link, "level", "a symlink here would lead round a rule")
         return route.end
 
@@ -163,7 +165,7 @@ class Checks:
     def _is_file(self, place: Place) -> bool:
         try:
             found = self._disk.stat(place.path)
-        except OSError:  # a link's text may be anything: outside the roots, too long, unsearchable
+        except OSError:  # a link's text may be anything: too long, unsearchable
             return False
         return found is not None and S_ISREG(found.st_mode)
 

@@ -169,3 +169,10 @@ def test_other_version_control_stores_are_hidden_unless_git_is_visible(mount, ro
     (line,) = policyfs("run", "--no-network", "--", "true", cwd=root).stderr.splitlines()
     assert f"hiding {root}/.hg, {root}/.jj" in line
     assert level(mount(root, "--git", "visible") / ".hg/hgrc") == "normal"
+
+
+def test_a_rule_for_any_depth_does_not_forbid_a_virtualenvs_links(mount, root):
+    write_tree(root, {".aiexclude": "*.csv", "bin/": "", "lib/": ""})
+    view = mount(write_project(root, {"*.sql": "protected"}, ignore_files=[".aiexclude"]))
+    sh("ln -s /usr/bin/python3 bin/python; ln -s lib lib64; rm bin/python lib64", view)
+    assert names(root / "bin") == []
