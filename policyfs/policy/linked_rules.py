@@ -12,8 +12,9 @@ from stat import S_ISDIR
 
 from policyfs.linux import paths
 from policyfs.policy.classifier import Classifier, Place
-from policyfs.policy.levels import NORMAL
+from policyfs.policy.levels import NORMAL, READ_ONLY
 from policyfs.policy.rules.builtin import DOT_ENV, PACKAGES, SECRET_SOURCE
+from policyfs.policy.rules.matcher import parts_of
 
 
 class LinkedRules:
@@ -47,14 +48,19 @@ class LinkedRules:
                 return None  # it is followed again when that folder opens
 
         path = paths.follow(text, link_text, link.parent.path).end
-        end = classifier.locate(path, inspects_git=False)
+        end = _by_own_name(classifier.locate(path, inspects_git=False))
+        if link.level is READ_ONLY and PACKAGES in end.state.exempt:
+            # As from .claude/skills into site-packages, which must still install.
+            link = Place(link.parent, link.path, classifier.matcher.unrestricted(link.state))
         if link.level is NORMAL and not _restricts_more_below(link, end):
             self._ends.pop(link.path, None)
             return []
         if self._covers(link, end):
             classifier.join(end.path, link.state)
             if self.narrower:
-                self.narrower.join(end.path, self.narrower.locate(link.path, False).state)
+                state = self.narrower.locate(link.path, inspects_git=False).state
+                lifted = self.narrower.matcher.unrestricted(state)
+                self.narrower.join(end.path, state if link.level else lifted)
             self._ends[link.path] = end.path
         else:
             self._ends.pop(link.path, None)
@@ -84,10 +90,17 @@ class LinkedRules:
             found = classifier.disk.stat(end.path)
         if found is None or S_ISDIR(found.st_mode):
             return link.level > NORMAL or _restricts_more_below(link, end)
-        is_excepted_by_name = end.parent and end.state.exempt - end.parent.state.exempt
+        is_excepted_by_name = (
+            end.parent and end.state.exempt - _by_own_name(end.parent).state.exempt
+        )
         if link.rule.source == SECRET_SOURCE and is_excepted_by_name:
             return False  # .env -> .env.example
         return link.level > NORMAL
+
+
+def _by_own_name(place: Place) -> Place:
+    """Without what links have passed on to it already."""
+    return Place(place.parent, place.path, parts_of(place.state)[0])
 
 
 def _restricts_more_below(link: Place, end: Place) -> bool:

@@ -91,7 +91,7 @@ def test_the_way_of_a_rule_cannot_be_broken_for_the_next_start(mount, root):
     write_tree(root, {"real/a.yml": SECRET, "env/prod": SECRET, "sub/": "", "plain/a.txt": ""})
     link_all(root, {"config": "real", "now": "env", "sub/.env": "../now/prod", "app": "plain"})
     view = mount(root, levels={"config/*.yml": "hidden", "app/*.yml": "hidden"})
-    (view / "file").touch()
+    sh("touch file; ln file second; cat second", view)  # which makes the search go round again
     attempts = {
         "remove": outcome(os.unlink, view / "config"),
         "move": outcome(os.rename, view / "config", view / "other"),
@@ -133,3 +133,25 @@ def test_rules_hold_at_the_bottom_of_a_very_deep_tree(mount, root):
     assert (names(view), names(view / "open")) == (["d", "open"], [])
     assert outcome(os.rename, view / "d", view / "e") == "EACCES"
     sh("rm -r d", root)
+
+
+def test_a_read_only_link_into_packages_lets_them_be_installed(mount, root):
+    link_all(write_tree(root, {".claude/": ""}), {".claude/skill": "../node_modules/a/skill"})
+    view = mount(root, levels={".claude": "read_only"})
+    script = (
+        "mkdir -p node_modules/a/skill; echo text > node_modules/a/skill/a; cat .claude/skill/a"
+    )
+    assert sh(f"{script}; rm -r node_modules", view) == "text\n"
+
+
+def test_the_content_decides_where_a_secret_name_links_to(mount, root):
+    certificate = "-----BEGIN CERTIFICATE-----\nMIIBszCCAVmgAwIBAgIU\n-----END CERTIFICATE-----\n"
+    files = {"certs/bundle": certificate, "conf/npm": "fund=false\n", "conf/dev": "PORT=3000\n"}
+    write_tree(root, files | {"conf/prod": SECRET})
+    links = {"ca.pem": "certs/bundle", ".npmrc": "conf/npm", ".env": "conf/dev"}
+    link_all(root, links | {".env.production": "conf/prod"})
+    view = mount(root, "--redact")
+    assert [content(view / name) for name in links] == list(files.values())
+    assert {level(view / name) for name in files} == {"normal"}
+    for name in ("conf/prod", ".env.production"):
+        assert content(view / name).startswith("API_KEY=") and "hunter2" not in content(view / name)

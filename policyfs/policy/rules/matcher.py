@@ -132,6 +132,7 @@ def _unless_equal(*rules: Rule) -> tuple[Rule, Rule] | None:
 
 
 def parts_of(state: State) -> tuple[State, ...]:
+    """One for each name of the path, its own first."""
     return state.parts if isinstance(state, _Joined) else (state,)
 
 
@@ -230,6 +231,13 @@ class Matcher:
                 part.positions, part.floor, part.revocable, part.exempt, NORMAL, part.suspect
             )
             for part in parts_of(link)
+        )
+
+    def unrestricted(self, state: State) -> State:
+        """With its rules for what lies below, but no level of its own."""
+        return self.joined(
+            self._state(part.positions, NO_RULE, (), part.exempt, NORMAL, None)
+            for part in parts_of(state)
         )
 
     def raised(self, state: State, rule: Rule) -> State:
