@@ -14,6 +14,7 @@ from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
 from policyfs.policy.rules.matcher import State, parts_of
 from policyfs.policy.secrets.findings import Finding
+from policyfs.policy.waiting import Pending
 
 _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
 
@@ -239,8 +240,12 @@ class Classifier:
         return state if mark is None else self.matcher.raised(state, mark)
 
     def is_hidden(self, parent: Place, name: str) -> bool:
-        """Whatever it holds, and as far as can be told without waiting for anything."""
-        return self.by_name_alone(parent, name).state.sure_rule.level is HIDDEN
+        """As far as can be told without waiting for anything."""
+        place = self.by_name_alone(parent, name)
+        try:
+            return (self.child(parent, name) if place.state.asks_content else place).level is HIDDEN
+        except Pending:
+            return False
 
     def moved(self, parent: Place, name: str, old: Place) -> Place:
         """What a visible entry would become in a folder that is yet to be moved there."""

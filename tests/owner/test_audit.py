@@ -194,7 +194,7 @@ def test_several_daemons_share_a_log_through_a_rotation(root, mount, log):
 
 
 def test_a_flood_on_a_stuck_log_stalls_nothing_and_the_loss_is_counted(root, mount, log):
-    view = mount(write_tree(root, {"a": "text"}))
+    view = mount(write_tree(root, {"a": "text"}), levels=HIDE)
     with log.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         probe(view, 15_000)
@@ -210,7 +210,7 @@ def test_a_full_log_disk_stalls_nothing_and_leaves_whole_lines(root, mount, tmp_
     sh("mount -t tmpfs -o size=64k tmpfs disk", tmp_path)
     try:
         (disk / "ballast").write_bytes(bytes(56 << 10))
-        view = mount(write_tree(root, {"a": "text"}), "--audit-log", disk / "log")
+        view = mount(write_tree(root, {"a": "text"}), "--audit-log", disk / "log", levels=HIDE)
         for _ in range(10):
             probe(view, 50)
             sh("cat a && echo more >>b && sleep 0.03", view)
