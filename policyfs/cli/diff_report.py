@@ -19,6 +19,7 @@ KIND_STYLES = {"added": "green", "modified": "yellow", "deleted": "red", "moved"
 _ESCAPES = {"+": "32", "-": "31", "@": "36", " ": "0", "\\": "2"}
 _MAX_LISTED = 1000  # above that, --stat gives a line to each folder at the top
 _MAX_ATTENTION = 30
+_FEW = 20
 _MAX_COMMAND_CHARACTERS = 50
 
 
@@ -86,12 +87,15 @@ def _stat_lines(report: Report, paths: Sequence[str]) -> Iterator[Line]:
     yield from heading(f"Changes: {Counts.of(listed)}" if listed or not folded else "Changes")
     moved = {(change.origin, change.path) for change in listed if change.origin}
     listed = [change for change in listed if not _only_went_along(change, moved)]
+    if not paths:
+        listed, deleted = _without_deleted_folders(listed)
+        folded = deleted | folded
     if len(listed) > _MAX_LISTED and not paths:
         listed, crowded = _without_crowded_folders(listed)
         folded |= crowded
     counts_lines = len(listed) <= _MAX_LISTED
     yield from columns([_row(report, change, counts_lines) for change in listed])
-    yield from columns([[(f"{name}/", "dim"), (str(each), "dim")] for name, each in folded.items()])
+    yield from columns([[(f"{name}/", ""), (str(each), "dim")] for name, each in folded.items()])
 
 
 def _only_went_along(change: Change, moved: set[tuple[str, str]]) -> bool:
@@ -103,11 +107,21 @@ def _only_went_along(change: Change, moved: set[tuple[str, str]]) -> bool:
     return old == new and (old_folder, new_folder) in moved and len(change.spans) == 1
 
 
+def _without_deleted_folders(changes: list[Change]) -> tuple[list[Change], dict[str, Counts]]:
+    tops: dict[str, str] = {}
+    for change in changes:
+        if change.kind == "deleted":
+            tops[change.name] = tops.get(os.path.dirname(change.name), change.name)
+    sizes = {top: size for top, size in Counter(tops.values()).items() if size > _FEW}
+    rest = [change for change in changes if tops.get(change.name) not in sizes]
+    return rest, {top: Counts(deleted=size) for top, size in sizes.items()}
+
+
 def _without_crowded_folders(changes: list[Change]) -> tuple[list[Change], dict[str, Counts]]:
     groups: dict[str, list[Change]] = {}
     for change in changes:
         groups.setdefault(change.name.partition("/")[0] or change.name, []).append(change)
-    crowded = {name: Counts.of(group) for name, group in groups.items() if len(group) > 50}
+    crowded = {name: Counts.of(group) for name, group in groups.items() if len(group) > _FEW}
     rest = [change for name, group in groups.items() if name not in crowded for change in group]
     return rest, crowded
 

@@ -62,6 +62,12 @@ def state_at(path: str) -> State | None:
         os.close(fd)
 
 
+def is_listed(opener: Opener, path: str) -> bool:
+    folder, name = os.path.split(path)
+    with Descriptor(opener(folder, PIN_FOLDER)) as fd:
+        return name in os.listdir(through(fd))
+
+
 def walk(
     opener: Opener, top: str, skips_closed: bool = False
 ) -> Iterator[tuple[str, int, os.stat_result]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from policyfs.journal import content
 from policyfs.journal.changes import moves_in, net_spans
 from policyfs.journal.content import Contents, Recipe, Unavailable
-from policyfs.journal.disk import open_path, state_at, walk
+from policyfs.journal.disk import is_listed, open_path, state_at, walk
 from policyfs.journal.folders import object_store_of
 from policyfs.journal.history import History, Item, Span
 from policyfs.journal.log import State, key_of
@@ -99,7 +99,7 @@ class Plan:
     def _consider(self, path: str) -> None:
         spans, found, contents = self._net[path], self._look(path), self._contents
         after, target = spans[-1].after, spans[0 if self._force else -1].before
-        if found and not after and self._is_other_spelling(path, found):
+        if found and not after and self._is_other_spelling(path):
             found = None
         as_left = self._is_as_left(after, path, found, spans) if found and after else None
         if not as_left and (found or after):
@@ -125,11 +125,14 @@ class Plan:
     def _filled(self) -> dict[str, str]:
         return {fold(path): path for path, spans in self._net.items() if spans[-1].after}
 
-    def _is_other_spelling(self, path: str, found: State) -> bool:
+    def _is_other_spelling(self, path: str) -> bool:
         """Where letter case is folded, a name that the run gave up leads to the one it took."""
-        other = self._filled.get(fold(path))
-        same = self._look(other) if other else None
-        return bool(same and same.key == found.key and (found.is_folder or found.links == 1))
+        other = self._filled.get(fold(path), path)
+        while path != other:
+            if not is_listed(open_path, path):
+                return True
+            path, other = os.path.dirname(path), os.path.dirname(other)
+        return False
 
     def _is_as_left(self, after: Item, path: str, found: State, spans: list[Span]) -> bool:
         if found.is_folder and after.last.is_folder and after is not spans[0].before:

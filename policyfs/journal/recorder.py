@@ -13,7 +13,16 @@ from collections.abc import Callable, Mapping
 from stat import S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
 
-from policyfs.journal.disk import PIN, PIN_FOLDER, Opener, link_text, open_below, walk, xattrs_of
+from policyfs.journal.disk import (
+    PIN,
+    PIN_FOLDER,
+    Opener,
+    is_listed,
+    link_text,
+    open_below,
+    walk,
+    xattrs_of,
+)
 from policyfs.journal.folders import is_installed
 from policyfs.journal.images import LARGE_BYTES
 from policyfs.journal.log import key_of, state_text
@@ -189,10 +198,10 @@ class Recorder:
         book = self._book
         self._entering(old)
         self._entering(new)
+        # Where letter case is folded, the new name may already lead to the file itself.
+        respells = fold(old) == fold(new) and not is_listed(self._opener, new)
         with contextlib.ExitStack() as held:
-            replaced = (
-                None if exchange or self._is_respelling(old, new) else self._pin_if_there(new, held)
-            )
+            replaced = None if exchange or respells else self._pin_if_there(new, held)
             if replaced is None:
                 return self._move(old, new, exchange, 0, act)
             found = os.fstat(replaced)
@@ -250,14 +259,6 @@ class Recorder:
             self._could_not_keep(error, found)
             return 0
         return number
-
-    def _is_respelling(self, old: str, new: str) -> bool:
-        """Where letter case is folded, the new name already leads to the file."""
-        if fold(old) != fold(new):
-            return False
-        folder, name = os.path.split(new)
-        with Descriptor(self._opener(folder, PIN_FOLDER)) as fd:
-            return name not in os.listdir(through(fd))
 
     def _pin_if_there(self, path: str, held: contextlib.ExitStack) -> int | None:
         try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from stat import S_IRWXU
@@ -23,7 +24,7 @@ class Restoration:
         self._progress = progress
         self._waiting_name = f".policyfs-undo-{run_id}-"
         self._opened: dict[str, int] = {}  # folders that were closed to us, and their modes
-        self._done = 0
+        self._vacated: set[str] = set()  # paths whose file has been set aside
 
     def open_folders(self, plan: Plan) -> bool:
         """A read-only folder, as in Go's module cache, must let us change what is in it."""
@@ -44,23 +45,25 @@ class Restoration:
         return len(self._opened) > count
 
     def carry_out(self, plan: Plan) -> None:
-        paths = sorted(plan.steps)
-        self._total = 2 * len(paths)
+        paths, done = sorted(plan.steps), itertools.count(1)
+        self._progress(0, len(paths))
         names = self._set_aside(plan)
         for path in reversed(paths):
             with self._attempt(path):
                 self._clear(plan, path, names)
+            if plan.steps[path].target is None:
+                self._progress(next(done), len(paths))
         finished: set[Item] = set()
         for path in paths:
             with self._attempt(path):
                 if path not in self.failed:
                     self._fill(plan, path, names, finished)
+            if plan.steps[path].target:
+                self._progress(next(done), len(paths))
         self._close_folders(plan)
 
     @contextlib.contextmanager
     def _attempt(self, path: str) -> Iterator[None]:
-        self._done += 1
-        self._progress(min(self._done, self._total) // 2, self._total // 2)
         try:
             yield
         except (OSError, Unavailable) as error:
@@ -69,7 +72,6 @@ class Restoration:
     def _set_aside(self, plan: Plan) -> dict[Item, str]:
         """Moved files wait under other names, since their old ones may be taken by one another."""
         names = {}
-        self._vacated: set[str] = set()
         for item, (live, _) in plan.sources.items():
             if not live:
                 continue

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tests.fs.test_case_folding import exfat  # noqa: F401
 from tests.journal.conftest import end
 from tests.journal.trees import Agent, plant, state
 from tests.plain_user import as_plain_user, in_namespaces
-from tests.support import POLICYFS, sh, write_tree
+from tests.support import POLICYFS, policyfs, sh, write_tree
 
 
 @pytest.mark.root
@@ -159,9 +160,14 @@ def test_a_volume_that_folds_case(exfat, mount, owner):  # noqa: F811
     write_tree(exfat, {"notes": "mine\n", "src/a": "a\n", "gone": "g\n"})
     listing = "find . | sort; cat notes src/a gone"
     before, mounted = sh(listing, exfat), mount("--undo", exfat)
-    sh("mv notes x; mv x NOTES; mv src y; mv y Src; echo x >> Src/a; rm gone; echo > GONE", mounted)
+    # For a second, this driver remembers each spelling of a name that has gone.
+    sh("mv notes x; mv src y; rm gone", mounted)
+    time.sleep(1.1)
+    sh("mv x NOTES; mv y Src; echo x >> Src/a; echo > GONE", mounted)
     end(mounted)
-    owner("undo", "--yes")
+    if policyfs("undo", "--yes", cwd=exfat).returncode:
+        time.sleep(1.1)
+        owner("undo", "--yes")
     assert sh(listing, exfat) == before
 
 
