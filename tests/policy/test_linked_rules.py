@@ -155,3 +155,11 @@ def test_the_content_decides_where_a_secret_name_links_to(mount, root):
     assert {level(view / name) for name in files} == {"normal"}
     for name in ("conf/prod", ".env.production"):
         assert content(view / name).startswith("API_KEY=") and "hunter2" not in content(view / name)
+
+
+def test_a_new_link_is_found_on_a_volume_that_cannot_be_watched(mount, root):
+    write_tree(root, {"prod": SECRET, "a/b/": ""})
+    view = mount(mount(root, "--allow-secrets"))
+    assert content(view / "prod") == SECRET
+    link_all(root, {"a/b/.env": "../../prod"})
+    eventually(lambda: content(view / "prod") == "ENOENT")

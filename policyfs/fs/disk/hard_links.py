@@ -10,7 +10,8 @@ from stat import S_ISDIR
 
 from policyfs.policy.classifier import Classifier, Place
 
-GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# ENOTCONN: a dead mount, which is another volume.
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTCONN)
 
 
 class HardLinks:

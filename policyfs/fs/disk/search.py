@@ -39,6 +39,7 @@ class _Step(NamedTuple):
     path: str
     folder: Place | None = None  # None: to be located anew
     kind: int | None = None
+    only_new: bool = False  # its unwatched subfolders are checked one by one
 
 
 class Search:
@@ -167,7 +168,7 @@ class Search:
             except OSError:
                 found = None
             if found is None or stamp is None or stamp != _stamp(found):
-                self._steps.append(_Step(path))
+                self._steps.append(_Step(path, only_new=True))
         self._checked_from, self._checked_until = started, time.time_ns()
 
     def _start_over(self) -> None:
@@ -234,7 +235,7 @@ class Search:
             self._steps += map(_Step, self._linked.passing(step.path))
 
     def _take(self, step: _Step) -> None:
-        classifier, (path, folder, kind) = self._classifier, step
+        classifier, (path, folder, kind, only_new) = self._classifier, step
         if path in self._off_limits:
             return
         if not classifier.roots.contain(path):
@@ -253,7 +254,7 @@ class Search:
             return  # what lies there was open when it was trashed
         if kind == S_IFDIR:
             if self._thorough or self._may_hold_links(place):
-                self._list(place)
+                self._list(place, only_new)
             return
         if self._thorough and place.level > NORMAL:
             self._hard_links.add(place)
@@ -264,7 +265,8 @@ class Search:
     def _may_hold_links(self, folder: Place) -> bool:
         if self._linked.passing(folder.path):
             return self._ahead
-        return self._ahead and PACKAGES not in folder.state.exempt and not _is_internal(folder)
+        is_left_out = PACKAGES in folder.state.exempt or folder.name == ".git"
+        return self._ahead and not is_left_out and not _is_internal(folder)
 
     def _lacks_watch(self, path: str) -> bool:
         """Whether the walk for symlinks would have left this out."""
@@ -272,7 +274,7 @@ class Search:
             return False
         return PACKAGES in self._classifier.locate(path, inspects_git=False).state.exempt
 
-    def _list(self, place: Place) -> None:
+    def _list(self, place: Place, only_new: bool) -> None:
         watch = self._inotify.watch(place.path)
         if watch is not None:
             self._watched[watch] = place
@@ -282,7 +284,8 @@ class Search:
                 self._unwatched[place.path] = _stamp(os.fstat(fd))
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    self._steps.append(_Step(prefix + entry.name, place, S_IFDIR))
+                    if not (only_new and prefix + entry.name in self._unwatched):
+                        self._steps.append(_Step(prefix + entry.name, place, S_IFDIR))
                 elif entry.is_symlink():
                     self._steps.append(_Step(prefix + entry.name, place, S_IFLNK))
                 elif thorough and self._classifier.child(place, entry.name, False).level:
