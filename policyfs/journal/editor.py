@@ -50,7 +50,7 @@ class Editor:
                 os.rename(old_name, name, src_dir_fd=old_at, dst_dir_fd=at)
 
         with parent_of(old) as (old_at, old_name), parent_of(new) as (at, name):
-            self._recorder.rename(old, new, False, act)
+            self._recorder.rename(old, new, syscalls.RENAME_NOREPLACE, act)
 
     def link(self, old: str, new: str) -> None:
         with parent_of(old) as (old_at, old_name), parent_of(new) as (at, name):

@@ -30,6 +30,7 @@ from policyfs.journal.notebook import Notebook
 from policyfs.journal.writers import Writer, Writers, token
 from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.paths import through
+from policyfs.linux.syscalls import RENAME_EXCHANGE
 from policyfs.policy.names import fold
 from policyfs.policy.waiting import for_each, request
 
@@ -192,16 +193,17 @@ class Recorder:
     # Moving
 
     def rename(
-        self, old: str, new: str, exchange: bool, act: Callable[[], object], in_use: bool = False
+        self, old: str, new: str, flags: int, act: Callable[[], object], in_use: bool = False
     ) -> None:
         """`in_use` is about the file that is replaced."""
         book = self._book
         self._entering(old)
         self._entering(new)
+        exchange = bool(flags & RENAME_EXCHANGE)
         # Where letter case is folded, the new name may already lead to the file itself.
         respells = fold(old) == fold(new) and not is_listed(self._opener, new)
         with contextlib.ExitStack() as held:
-            replaced = None if exchange or respells else self._pin_if_there(new, held)
+            replaced = None if flags or respells else self._pin_if_there(new, held)
             if replaced is None:
                 return self._move(old, new, exchange, 0, act)
             found = os.fstat(replaced)

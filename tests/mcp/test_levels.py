@@ -207,6 +207,6 @@ def test_a_readonly_server_offers_only_the_tools_that_read(serve, root):
     tools, facts = session.tools(), session.call("list_allowed_directories").structured_content
     assert all(tool.annotations.read_only_hint for tool in tools.values())
     assert (facts["profile"], facts["readonly"]) == ("readonly", True)
-    assert facts["tool_count"] == len(tools) == 12
+    assert facts["tool_count"] == len(tools) == 13
     assert "read-only" in session.error("write_file", path="file", content="")
     assert session.ok("read_text_file", path="file") == "text"

@@ -45,7 +45,7 @@ def test_the_other_modes_keep_the_command_lines_roots(serve, root, other, roots_
     assert session.allowed() == ([root, other] if roots_mode == "union" else [root])
     assert session.call("read_text_file", path=other / "file").is_error == (roots_mode == "ignore")
     facts = session.call("list_allowed_directories").structured_content
-    assert (facts["roots_mode"], facts["profile"], facts["tool_count"]) == (roots_mode, "full", 19)
+    assert (facts["roots_mode"], facts["profile"], facts["tool_count"]) == (roots_mode, "full", 21)
 
 
 def test_no_client_root_lifts_a_rule(serve, root, tmp_path):

@@ -131,8 +131,7 @@ class JournaledStore(Store):
 
     def rename(self, permit: MovePermit, flags: int, target_is_open: bool) -> None:
         act = partial(super().rename, permit, flags, target_is_open)
-        exchange = bool(flags & syscalls.RENAME_EXCHANGE)
-        self._journal.rename(permit.place.path, permit.target.path, exchange, act, target_is_open)
+        self._journal.rename(permit.place.path, permit.target.path, flags, act, target_is_open)
 
     def move_to_trash(self, permit: RemovePermit, trash: int, trashed: str) -> None:
         act = partial(super().move_to_trash, permit, trash, trashed)
