@@ -59,6 +59,7 @@ def test_churn_and_refusals_leave_nothing_behind(mount, root):
             (folder / "g").unlink()
             folder.rmdir()
 
+    os.listdir(view)  # which waits for the search for links
     held = (descriptors(pid), watches(pid))
     churn(range(300))
     warm = memory_kib(pid)
@@ -72,8 +73,9 @@ def test_churn_and_refusals_leave_nothing_behind(mount, root):
 def test_what_the_kernel_forgets_is_released_and_found_again(mount, root):
     view = mount(write_tree(root, {f"d{number}/e/f": "x" for number in range(100)}))
     pid = daemon_pid(view)
+    searched = 201  # the search for links watches every folder for good
     for _ in range(2):
         assert sh("cat */e/f", view) == "x" * 100
-        assert watches(pid) == 201
+        assert watches(pid) == 201 + searched
         sh(f"mount -i -o remount {view}", "/")  # empties this mount's name cache
-        eventually(lambda: watches(pid) == 1)
+        eventually(lambda: watches(pid) == 1 + searched)

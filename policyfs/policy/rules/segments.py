@@ -90,6 +90,8 @@ class SegmentIndex:
             trie, longest = self._tails, longest[::-1]
         elif segment.any_case and runs[-1]:
             trie, longest = self._tails, runs[-1][::-1]  # built-in rules spare names the scan
+        elif segment.any_case and runs[0]:
+            trie, longest = self._heads, runs[0]
         else:
             trie = self._middles
         for character in longest:
