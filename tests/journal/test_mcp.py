@@ -1,8 +1,9 @@
+import json
 import os
 
 from tests.journal.trees import state
 from tests.mcp.clients import served
-from tests.support import policyfs, write_tree
+from tests.support import eventually, policyfs, write_tree
 
 
 def test_a_client_lists_and_undoes_its_own_changes(root, owner):
@@ -43,13 +44,16 @@ def test_a_client_lists_and_undoes_its_own_changes(root, owner):
 def test_undo_goes_through_the_gate(root, mount):
     write_tree(root, {"log": "one\n", "notes": "mine\n"})
     rego = 'allow if input.operation != "writeFile"\nallow if not endswith(input.path, "/log")'
-    mounted = mount("--undo", root, rego=rego)
+    mounted = mount("--undo", "--audit", "changes", root, rego=rego)
     for name in ("log", "notes"):
         with open(mounted / name, "a") as file:
             file.write("two\n")
     with served("--mount", mounted) as server:
         assert f"left {root}/log: the policy" in server.error("undo_changes", path=".")
     assert [(root / name).read_text() for name in ("log", "notes")] == ["one\ntwo\n", "mine\n"]
+    events = eventually(lambda: policyfs("log", "--json", "--operation", "writeFile").stdout)
+    verdicts = {(each["path"], each["verdict"]) for each in map(json.loads, events.splitlines())}
+    assert verdicts == {(f"{root}/log", "deny"), (f"{root}/notes", "allow")}
     assert policyfs("undo", "--yes", cwd=root).returncode == 0
     assert (root / "log").read_text() == "one\n"
 

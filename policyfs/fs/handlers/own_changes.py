@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from stat import S_ISLNK
 from typing import Any
 
@@ -19,7 +19,7 @@ from policyfs.journal.undo import Busy, Outcome, undo
 from policyfs.linux.paths import is_within
 from policyfs.policy import exact
 from policyfs.policy.classifier import Place
-from policyfs.policy.decision import Denied
+from policyfs.policy.decision import Decision, Denied
 from policyfs.policy.waiting import for_each, request, wait_for
 
 _MAX_LINES = 500
@@ -54,9 +54,9 @@ class OwnChanges:
         lines += [f"{top}/: {Counts.of(group)}" for top, group in folded.items()]
         return {"started": run and run.facts()["started"], **_fitting(lines)}
 
-    def undo(self) -> dict[str, Any]:
+    def undo(self, audit: Callable[[Decision], None]) -> dict[str, Any]:
         # Once it is done, the gate must not be asked about the new state.
-        outcome: Outcome | None = (request.results or {}).get("undo") or self._undo()
+        outcome: Outcome | None = (request.results or {}).get("undo") or self._undo(audit)
         if outcome is None:
             return _fitting([])
         visible = self._visible(path for path, _ in outcome.left)
@@ -68,18 +68,23 @@ class OwnChanges:
         done = [f"{verb} {path}" for verb, path in outcome.steps]
         return {"incomplete": bool(left or damage), **_fitting([*damage, *left, *done])}
 
-    def _undo(self) -> Outcome | None:
+    def _undo(self, audit: Callable[[Decision], None]) -> Outcome | None:
         paths = self._resolved()
         run, steps = wait_for("plan", lambda: self._plan(paths))
         if run is None:
             return None
         permitted: set[str] = set()
+        denials: list[Decision] = []
 
         def ask(path: str) -> None:
-            with contextlib.suppress(Denied, OSError):
+            try:
                 if is_within(path, self._root):
                     self._ask(self._place(path), *steps[path])
                     permitted.add(path)
+            except Denied as denied:
+                denials.append(denied.decision)
+            except OSError:
+                pass
 
         def carry_out() -> Outcome:
             try:
@@ -88,6 +93,8 @@ class OwnChanges:
                 return Outcome([], [(paths[0], str(error))], [])
 
         for_each(steps, ask)
+        for decision in (*denials, *(self._gate.allowed or ())):
+            audit(decision)
         return wait_for("undo", carry_out)
 
     def _ask(self, place: Place, step: Step | None, is_read: bool) -> None:

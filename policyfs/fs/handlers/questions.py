@@ -95,7 +95,7 @@ class Questions:
                 if held is None or caller.uid != os.geteuid():
                     raise OSError(errno.EPERM, "only the mount's own user may do that")
                 if request.operation in ("changes", "undo"):
-                    return self._about_changes(request)
+                    return self._about_changes(request, caller)
                 return {"path": self._act(request)}
             place, target = exact.require(self._gate, request, self._walk_for(caller))
         except Denied as denied:
@@ -118,15 +118,17 @@ class Questions:
             "level": place.level.label,
         }
 
-    def _about_changes(self, request: exact.Request) -> dict[str, Any]:
+    def _about_changes(self, request: exact.Request, caller: Request) -> dict[str, Any]:
         from policyfs.fs.handlers.own_changes import OwnChanges
 
         if self._fs.journal is None:
             raise OSError(errno.ENOTSUP, "this mount keeps no journal")
         changes = OwnChanges(self._fs, self._fs.journal, request.path, request.destination or "/")
-        answer = changes.undo() if request.operation == "undo" else changes.listing()
-        if request.operation == "changes":
-            self._fs.note_no_attempt()
+        if request.operation == "undo":
+            answer = changes.undo(lambda each: self._audit.record(each, caller.pid, caller.uid))
+        else:
+            answer = changes.listing()
+        self._fs.note_no_attempt()
         return answer
 
     def _act(self, request: exact.Request) -> str:
