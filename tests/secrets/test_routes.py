@@ -165,3 +165,15 @@ def test_no_canary_comes_through_a_tool(root):
     assert len(copies) > 100
     everything = "".join(answers).encode() + b"".join(copies)
     assert [path for path, canary in canaries.items() if shows(everything, canary)] == []
+
+
+def test_a_descriptor_from_a_former_second_name_is_guarded_too(mount, root):
+    view = mount(root, "--redact")
+    os.link(write_tree(view, {"a": HARMLESS}) / "a", view / "b")
+    with open(view / "b", "rb") as file:
+        os.remove(view / "b")
+        os.rename(view / "a", view / ".env")
+        (root / ".env").write_bytes(SECRET)
+        assert content(view / ".env").startswith("A=redacted")
+        assert b"canary" not in b"".join(through_descriptor(file.fileno(), view / "scratch"))
+        assert os.fstat(file.fileno()).st_size in (len(HARMLESS), len(content(view / ".env")))

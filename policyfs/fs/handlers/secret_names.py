@@ -57,8 +57,6 @@ def rename(fs: Context, permit: MovePermit, flags: int, target_is_open: bool) ->
                 checks.append(_unchanged(fs, old, held))
         if not all(check() for check in checks):
             raise OSError(errno.EBUSY, "it is being written")
-        if permit.target.state.suspect and not flags and not permit.replaces:
-            flags = syscalls.RENAME_NOREPLACE  # the host may be saving a secret there just now
         fs.store.rename(permit, flags, target_is_open)
         if not all(check() for check in checks):
             fs.store.rename(permit.reversed(), flags, False)
@@ -67,10 +65,12 @@ def rename(fs: Context, permit: MovePermit, flags: int, target_is_open: bool) ->
     if permit.replaces and not target_is_open and not flags & syscalls.RENAME_EXCHANGE:
         secrets.forget(permit.replaces)
     arrived = {(found.st_dev, found.st_ino): new for _, new, found in permit.crossings}
-    for _, file, _ in fs.open_files.values():
+    for node, file, _ in fs.open_files.values():
         found = file.stat()
         if place := arrived.get((found.st_dev, found.st_ino)):
             file.guard = secrets.guard(place) if place.state.suspect else None
+            if node in fs.unlinked:  # a name that it once had must not speak for it again
+                fs.unlinked[node] = place
 
 
 def _unchanged(fs: Context, place: Place, held: contextlib.ExitStack) -> Callable[[], bool]:
