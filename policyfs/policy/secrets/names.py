@@ -43,7 +43,7 @@ def with_copies(pattern: str) -> list[str]:
     copies = [copy.format(name) for copy in _EDITOR_COPIES.split()]
     if name.endswith("*"):
         copies = [copy for copy in copies if not copy.startswith(name)]
-    elif "*" not in name:
+    elif not folder and not {"*", "?"} & set(name):
         stem, _, extension = name.rpartition(".")
         copies += [name + mark for mark in _COPY_MARKS]
         copies += [f"{stem}{mark}.{extension}" for mark in _COPY_MARKS if stem]
