@@ -176,3 +176,11 @@ def test_a_rule_for_any_depth_does_not_forbid_a_virtualenvs_links(mount, root):
     view = mount(write_project(root, {"*.sql": "protected"}, ignore_files=[".aiexclude"]))
     sh("ln -s /usr/bin/python3 bin/python; ln -s lib lib64; rm bin/python lib64", view)
     assert names(root / "bin") == []
+
+
+def test_its_rego_cannot_load_a_file_from_elsewhere_as_data(root):
+    write_tree(root, {"../login.json": "{}", "policy/": ""})
+    write_rego(root / "policy/a.rego", "allow := true")
+    (root / "policy/data.json").symlink_to("../../login.json")
+    done = policyfs("check", write_project(root, rego=["policy"]))
+    assert done.returncode == 2 and "data.json must be in the project" in done.stderr

@@ -198,6 +198,14 @@ def test_an_agent_keeps_its_hosts_and_no_pattern_opens_the_loopback(lab, project
 
 
 @pytest.mark.root
+def test_a_project_files_ports_open_once_it_is_trusted(lab, project):
+    (project / "policyfs.json").write_text(json.dumps({"version": 2, "ports": [5000]}))
+    ask = in_sandbox(f"{GET} get http://127.0.0.1:5000")
+    before, after = output(lab.run(f"{ask}; policyfs trust >&2; {ask}", project)).split()
+    assert (before, after) == ("closed", *servers_asked(lab))
+
+
+@pytest.mark.root
 def test_a_project_files_hosts_only_tighten(lab, project):
     settings = {"version": 2, "allow_hosts": ["web.test", "other.test"]}
     (project / "policyfs.json").write_text(json.dumps(settings))
