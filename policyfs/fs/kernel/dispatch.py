@@ -17,6 +17,7 @@ from trio.lowlevel import start_thread_soon
 from policyfs.audit import AuditLog
 from policyfs.fs.kernel.device import Device
 from policyfs.fs.kernel.protocol import BODY, IN_HEADER, Message, Opcode, Request
+from policyfs.fs.kernel.request_counts import counted_if_asked
 from policyfs.fs.kernel.wire import Wire
 from policyfs.policy import waiting
 from policyfs.policy.decision import Decision, Denied
@@ -63,7 +64,7 @@ class Dispatcher:
 
     def run(self, chores: Callable[[], None]) -> None:
         waiting.request.results = _NOTHING_AWAITED
-        self._wire.run(self._serve, chores)
+        self._wire.run(counted_if_asked(self._serve), chores)
 
     def _serve(self, message: Message) -> None:
         request: Request = _new(Request, _read_header(message))
