@@ -74,7 +74,7 @@ def _table(summary: dict[str, Any], plain: bool) -> Table:
 
 
 def _figure(value: float) -> str:
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return f"{value:.{0 if abs(value) >= 100 or value == int(value) else 1 if value >= 10 else 2}f}"
 
 
 def _circumstances(report: dict[str, Any]) -> list[str]:

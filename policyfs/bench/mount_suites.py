@@ -8,13 +8,18 @@ from policyfs.bench.results import Table
 from policyfs.bench.targets import Target, mounted, peer_targets, policyfs_target
 from policyfs.bench.workloads import WORKLOADS, Site
 
+_NO_REGO = "no-rego"
+
 
 def against_peers(lab: Lab) -> list[Table]:
     peers = peer_targets(lab)
-    targets = [policyfs_target(lab, "policyfs", lab.scratch / "policyfs"), *peers]
+    targets = [policyfs_target(lab, "policyfs", lab.scratch / "policyfs")]
     title = "Mount: a ratio above 1 means that policyfs is faster"
     ratios = [(peer.name, "policyfs") for peer in peers]
-    return [compare(lab, "mount", title, targets, ratios)]
+    if _NO_REGO in lab.settings.peers:
+        targets.append(policyfs_target(lab, _NO_REGO, lab.scratch / _NO_REGO, with_rego=False))
+        ratios += [(peer.name, _NO_REGO) for peer in peers if peer.command]
+    return [compare(lab, "mount", title, [*targets, *peers], ratios)]
 
 
 def against_other_policies(lab: Lab) -> list[Table]:

@@ -13,6 +13,8 @@ PYTHON_PROGRAM = f"{EXTRAS}/python"
 C_PROGRAM = f"{EXTRAS}/c"
 ARCHIVE = "archive.tar"
 PYTHON = (sys.executable, "-E", "-S")
+_GIT_SETTINGS = ("gc.auto=0", "maintenance.auto=false", "user.name=bench", "user.email=")
+GIT = ("git", *(word for setting in _GIT_SETTINGS for word in ("-c", setting)))
 
 
 class Project(NamedTuple):
@@ -44,10 +46,10 @@ def write_project(lab: Lab, workloads: Collection[str]) -> Project:
 
 def _commit_then_edit(lab: Lab, sources: trees.Tree) -> list[str]:
     """Returns the lines of `git status --porcelain`."""
-    git = ("git", "-C", sources.root, "-c", "gc.auto=0", "-c", "maintenance.auto=false")
+    git = (*GIT, "-C", str(sources.root))
     lab.run(*git, "init")
     lab.run(*git, "-c", "core.bigFileThreshold=1", "add", ".")  # into one pack, as after a clone
-    lab.run(*git, "-c", "user.name=bench", "-c", "user.email=", "commit", "-qm", "Start")
+    lab.run(*git, "commit", "-qm", "Start")
     edited, new = sources.files[0], "notes.txt"
     for name in (edited, new):
         with (sources.root / name).open("a") as file:

@@ -52,6 +52,6 @@ class Table:
         ratios = {
             f"{above} / {below}": medians[above] / medians[below]
             for above, below in self.ratios
-            if above in medians and below in medians
+            if above in medians and medians.get(below)
         }
         return dict(name=name, unit=unit, medians=medians, ratios=ratios, samples=samples)  # noqa: C408

@@ -55,8 +55,8 @@ allow if {
 """
 
 
-def write_policy(scratch: Path, count: int = USUAL_RULES) -> list[str]:
-    """Returns the command-line options for `count` rules and the Rego policy, or for neither."""
+def write_policy(scratch: Path, count: int = USUAL_RULES, with_rego: bool = True) -> list[str]:
+    """Returns the command-line options for `count` rules and Rego. With no rules, neither."""
     if not count:
         return ["--git", "safe", "--allow-secrets"]
     rules = list(_FIRST_RULES)
@@ -67,7 +67,7 @@ def write_policy(scratch: Path, count: int = USUAL_RULES) -> list[str]:
     levels, rego = scratch / f"levels{count}.json", scratch / "policy.rego"
     levels.write_text(json.dumps(document))
     rego.write_text(_REGO.replace("SCRATCH", json.dumps(f"{scratch}/")))
-    return ["--git", "safe", "-c", str(levels), "--rego", str(rego)]
+    return ["--git", "safe", "-c", str(levels), *(["--rego", str(rego)] if with_rego else [])]
 
 
 def plant_restricted_files(root: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from policyfs.bench import mcp_suite, mount_suites, scale_suite
+from policyfs.bench import mcp_suite, mount_suites, scale_suite, tools_suite
 from policyfs.bench.lab import Lab, open_lab
 from policyfs.bench.machine import describe_machine
 from policyfs.bench.results import Table
@@ -15,6 +15,7 @@ from policyfs.bench.settings import Settings
 _SUITES: dict[str, Callable[[Lab], list[Table]]] = {
     "mount": mount_suites.against_peers,
     "policy": mount_suites.against_other_policies,
+    "tools": tools_suite.measure,
     "scale": scale_suite.measure,
     "mcp": mcp_suite.measure,
 }

@@ -1,5 +1,6 @@
 """What can be measured, and what was asked for. The command line imports this, so it is light."""
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,15 @@ _ON_A_MOUNT = (
 SUITES = {
     "mount": _ON_A_MOUNT,
     "policy": _ON_A_MOUNT,
+    "tools": (
+        *("git-status", "git-checkout", "git-add", "git-clone", "npm", "tsc", "pnpm"),
+        *("pip", "uv", "pytest", "build", "rg", "remove", "pnpm-walk"),
+    ),
     "scale": ("mount-time", "walk", "memory", "idle", "run", "check"),
     "mcp": ("start", "small-read", "small-write", "search", "tree", "grep", "http"),
 }
-PEERS = ("disk", "bindfs", "fuse-overlayfs", "reference")
+PEERS = ("disk", "bindfs", "fuse-overlayfs", "no-rego", "run", "reference")
+_CACHES = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
 class Settings(NamedTuple):
@@ -26,6 +32,7 @@ class Settings(NamedTuple):
     million: bool = False
     reference: str = "mcp-server-filesystem"
     folder: str | None = None
+    cache: str = f"{_CACHES}/policyfs/bench"
 
     def chosen(self, suite: str) -> list[str]:
         return [name for name in SUITES[suite] if name in (self.workloads or SUITES[suite])]

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +13,14 @@ from policyfs.bench.lab import POLICYFS, Lab, has_ended, last_words, memory_file
 from policyfs.bench.results import BenchError
 
 _MOUNT_TIMEOUT_MS = 60_000
+_REFUSALS = {rules.HIDDEN_FILE: FileNotFoundError, rules.DENIED_FILE: PermissionError}
 
 
 class Target(NamedTuple):
     name: str
     root: Path
     command: Sequence[str] = ()  # serves in the foreground, given a mountpoint; none for the disk
-    restricts: bool = False
+    refuses: Sequence[str] = ()
 
 
 class Mounted(NamedTuple):
@@ -28,9 +29,18 @@ class Mounted(NamedTuple):
     ms: float = 0  # from starting the daemon to its first answer
 
 
-def policyfs_target(lab: Lab, name: str, root: Path, count: int = rules.USUAL_RULES) -> Target:
-    command = [*POLICYFS, "mount", "-f", *rules.write_policy(lab.scratch, count), str(root)]
-    return Target(name, root, command, restricts=count > 0)
+def policyfs_target(
+    lab: Lab, name: str, root: Path, count: int = rules.USUAL_RULES, with_rego: bool = True
+) -> Target:
+    command = [
+        *POLICYFS,
+        "mount",
+        "-f",
+        *rules.write_policy(lab.scratch, count, with_rego),
+        str(root),
+    ]
+    refuses = [rules.HIDDEN_FILE, rules.DENIED_FILE] if with_rego else [rules.HIDDEN_FILE]
+    return Target(name, root, command, refuses if count else ())
 
 
 def peer_targets(lab: Lab) -> list[Target]:
@@ -51,7 +61,9 @@ def peer_targets(lab: Lab) -> list[Target]:
 
 
 @contextlib.contextmanager
-def mounted(lab: Lab, target: Target) -> Iterator[Mounted]:
+def mounted(
+    lab: Lab, target: Target, variables: Mapping[str, str] | None = None
+) -> Iterator[Mounted]:
     """A new daemon, with nothing of the tree in its caches or in the kernel's caches of it."""
     if not target.command:
         yield Mounted(target.root)
@@ -62,13 +74,14 @@ def mounted(lab: Lab, target: Target) -> Iterator[Mounted]:
         mountpoint(lab) as view,
     ):
         started = time.perf_counter()
-        daemon = daemons.enter_context(lab.start(*target.command, view, stdout=log, stderr=log))
+        daemon = daemons.enter_context(
+            lab.start(*target.command, view, stdout=log, stderr=log, env=variables or {})
+        )
         while not view.is_mount():
             if has_ended(daemon, within=0.001) or ms_since(started) > _MOUNT_TIMEOUT_MS:
                 raise BenchError(f"{target.name} did not mount: {last_words(log)}")
         yield Mounted(view, daemon.pid, ms_since(started))
-        if target.restricts:
-            expect_policy_in_force(view)
+        expect_policy_in_force(view, target.refuses)
 
 
 @contextlib.contextmanager
@@ -82,11 +95,8 @@ def mountpoint(lab: Lab) -> Iterator[Path]:
         subprocess.run(command, capture_output=True, start_new_session=True, check=False)
 
 
-def expect_policy_in_force(view: Path) -> None:
-    for name, refusal in (
-        (rules.HIDDEN_FILE, FileNotFoundError),
-        (rules.DENIED_FILE, PermissionError),
-    ):
-        with contextlib.suppress(refusal):
+def expect_policy_in_force(view: Path, refused: Iterable[str] = _REFUSALS) -> None:
+    for name in refused:
+        with contextlib.suppress(_REFUSALS[name]):
             (view / name).read_bytes()
             raise BenchError(f"wrong result: the policy let {name} be read")

@@ -32,9 +32,11 @@ class Tree(NamedTuple):
         return [(root or self.root) / name for name in self.files]
 
 
-def write_sources(root: Path, count: int, median_bytes: int = 2500, flat: bool = False) -> Tree:
+def write_sources(
+    root: Path, count: int, median_bytes: int = 2500, flat: bool = False, seed: int = _SEED
+) -> Tree:
     """Folders vary in depth and in how much they hold; most files are small, a few are large."""
-    chance = random.Random(_SEED)
+    chance = random.Random(seed)
     folders = ["src"] if flat else _folder_names(chance, count // _FILES_PER_FOLDER)
     for folder in folders:
         (root / folder).mkdir(parents=True)

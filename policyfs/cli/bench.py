@@ -10,6 +10,7 @@ from policyfs.cli.terminal import tell
 EXAMPLES = """\
   policyfs bench
   policyfs bench mount --workloads rg-first,git-status --peers bindfs --runs 9
+  policyfs bench tools --workloads npm,git-add --peers disk,run --runs 1
   policyfs bench all --json > results.json
 
 suites and their workloads:
@@ -55,6 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"mcp: the npm reference server (default: {usual.reference} on PATH)",
     )
     add("--folder", type=_folder, help="where to generate the trees (default: $TMPDIR or /tmp)")
+    add(
+        "--cache",
+        metavar="FOLDER",
+        help="tools: where to keep the packages (default: $XDG_CACHE_HOME/policyfs/bench)",
+    )
     add("--json", action="store_true", help="print JSON, with every sample")
 
 

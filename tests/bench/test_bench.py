@@ -15,6 +15,7 @@ from tests.support import POLICYFS, REPO, TIMEOUT, eventually, policyfs
 
 TINY = ("--files", "30", "--megabytes", "1", "--runs", "1")
 PEERS = ["disk", "bindfs", "fuse-overlayfs"]
+OURS = ["policyfs", "no-rego"]
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_every_workload_runs_on_every_peer(scratch):
     done = bench(scratch, "--runs", "2", "--json")
     table = tables(done)["mount"]
     names = "rg-first rg-again find git-status untar-rm python build read write write-4k"
-    assert columns_by_row(table) == dict.fromkeys(names.split(), sorted([*PEERS, "policyfs"]))
+    assert columns_by_row(table) == dict.fromkeys(names.split(), sorted([*PEERS, *OURS]))
     for row in table["rows"]:
         ours, theirs = row["samples"]["policyfs"], row["samples"]["bindfs"]
         assert len(ours) == len(theirs) == 2
@@ -85,6 +86,40 @@ def test_the_policy_suite_prints_a_plain_table_in_a_pipe(scratch):
         ("geo.", 4),
     ]
     assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_real_tools_run_on_every_target_and_their_requests_are_counted(scratch, tmp_path):
+    offline = with_program(tmp_path, "npm", "echo no network >&2; exit 1")
+    names = "git-status,git-checkout,git-add,git-clone,npm,build,rg,remove"
+    options = ("--workloads", names, "--cache", tmp_path / "cache", "--json")
+    done = bench(scratch, "tools", *options, env=offline)
+    found = tables(done)
+    rows = columns_by_row(found["tools"])
+    assert len(rows) == 10
+    assert all(columns == sorted([*PEERS, "mount", "run"]) for columns in rows.values())
+    (note,) = json.loads(done.stdout)["notes"]
+    assert note.startswith("left out npm") and note.endswith("no network")
+
+    above = {
+        name: sum(row["medians"][name] - row["medians"]["disk"] for row in found["tools"]["rows"])
+        for name in ("run", "bindfs", "fuse-overlayfs")
+    }
+    wanted = above.pop("run") / min(above.values())
+    assert found["tools-total"]["rows"][1]["ratios"]["run / better peer"] == pytest.approx(wanted)
+    for table in ("requests-mount", "requests-run"):
+        requests = {row["name"]: row["medians"] for row in found[table]["rows"]}
+        assert requests["rg, first"]["open"] == 7  # the files of the clone
+        assert requests["rg, first"]["unlink"] == 0
+        assert requests["rm -rf"]["unlink"] > 7
+
+
+def test_a_real_tool_that_loses_a_file_is_reported(scratch, tmp_path):
+    script = '$real "$@" && if [[ $* == *" clone "* ]]; then rm "${@: -1}/.gitignore"; fi'
+    options = ("--workloads", "git-clone", "--peers", "none")
+    done = bench(scratch, *options, env=with_program(tmp_path, "git", script))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "git-clone on mount" in done.stderr
+    assert ".gitignore" in done.stderr
 
 
 def test_the_scale_suite_covers_every_size_and_command(scratch):
@@ -163,5 +198,5 @@ def test_a_bad_option_is_named(scratch, arguments, cause):
 def test_it_needs_no_root(tmp_path):
     command = f"policyfs bench {' '.join(TINY)} --workloads git-status,untar-rm --folder . --json"
     found = tables(as_plain_user(command, tmp_path))
-    assert columns_by_row(found["mount"])["untar-rm"] == sorted([*PEERS, "policyfs"])
+    assert columns_by_row(found["mount"])["untar-rm"] == sorted([*PEERS, *OURS])
     assert not os.listdir(tmp_path)
