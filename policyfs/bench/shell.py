@@ -18,7 +18,7 @@ from policyfs.fs.kernel import request_counts
 from policyfs.fs.kernel.protocol import Opcode
 
 RUN = "run"
-_NAMES = {opcode.value: opcode.name.lower() for opcode in Opcode}
+_NAMES = {opcode.value: opcode.name.lower() for opcode in Opcode} | {39: "ioctl"}
 _ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": "", "PYTEST_ADDOPTS": ""}
 
 
