@@ -31,7 +31,8 @@ def write(
 ) -> bytes:
     node, file, is_direct = fs.open_files[handle]
     fs.note_changing(node)
-    node.cached = 0
+    if node.cached is not None or not is_direct:  # a direct write leaves an empty cache empty
+        node.cached = 0
     pages = fs.mappable.get(node) if fs.mappable else None
     if pages and origin & FROM_PAGE_CACHE:
         return WRITTEN.pack(pages.write_back(file, offset, data))

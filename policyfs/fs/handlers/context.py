@@ -17,7 +17,6 @@ from policyfs.fs.kernel.protocol import Request
 from policyfs.fs.tree.entries import Entries
 from policyfs.fs.tree.nodes import Folder, Node
 from policyfs.fs.tree.retries import Retries
-from policyfs.fs.tree.snapshots import Readers, Snapshot
 from policyfs.fs.tree.tree import Tree, stale
 from policyfs.fs.tree.watcher import Watcher
 from policyfs.fs.tree.watches import Watches
@@ -32,16 +31,6 @@ class OpenFile(NamedTuple):
     node: Node
     file: Handle
     is_direct: bool  # it goes past the page cache
-
-
-class OpenFolder:
-    __slots__ = ("fills_cache", "folder", "readers", "snapshot")
-
-    def __init__(self, folder: Folder, readers: Readers) -> None:
-        self.folder = folder
-        self.readers = readers
-        self.fills_cache = False
-        self.snapshot: Snapshot | None = None
 
 
 class Context:
@@ -61,7 +50,6 @@ class Context:
         self.changes = self.watcher.changes
         self.retries = Retries()
         self.open_files: dict[int, OpenFile] = {}
-        self.open_folders: dict[int, OpenFolder] = {}
         self.unlinked: dict[Node, Place] = {}  # the last name of a file that is still open
         self.mappable: dict[Node, MappedPages] = {}
         self.range_locks: dict[Node, RangeLocks] = {}

@@ -1,101 +1,87 @@
-"""Listing folders."""
+"""Listing folders.
+
+A listing is in the order of its names' hashes, and an entry's hash is its offset. So a reader can
+go on from any offset with no state of ours, and no gap gives a hidden entry away.
+
+Where the policy's answers last, the kernel does without `opendir`, and keeps each listing that has
+been read to its end until we take it back.
+"""
 
 import errno
-import itertools
+from bisect import bisect_right
 from stat import S_IFDIR
 
 from policyfs.fs.disk.handles import Pin
-from policyfs.fs.handlers.context import Context, OpenFolder
-from policyfs.fs.kernel.protocol import (
-    CACHE_DIR,
-    KEEP_CACHE,
-    LISTED_SIZE,
-    OPENED,
-    Entry,
-    EntryFields,
-    is_long_lived,
-    listed,
-)
+from policyfs.fs.handlers.context import Context
+from policyfs.fs.kernel.dispatch import Unsupported
+from policyfs.fs.kernel.protocol import LISTED_SIZE, OPENED, Entry, EntryFields, keeps_name, listed
 from policyfs.fs.tree.nodes import WATCHED, Folder, Node
-from policyfs.fs.tree.snapshots import Readers, Snapshot
 from policyfs.policy.decision import Denied, StatDetail, Verdict
 from policyfs.policy.waiting import Pending, for_each, wait_for
 
 _ASKED_TOGETHER = 64
 _DOTS = EntryFields(0).packed()
-_handles = itertools.count(1 << 32)  # apart from those of files, which are descriptors
+_AFTER_DOTS, _HASH_BITS = 2, (1 << 62) - 1
+
+
+def _offset_after(name: bytes) -> int:
+    return (hash(name) & _HASH_BITS) + _AFTER_DOTS + 1
 
 
 def opendir(fs: Context, node_id: int) -> bytes:
-    fs.watcher.catch_up()
-    folder, options = fs.tree.folder(node_id), 0
-    permit = None if folder is fs.tree.top else fs.gate.list(folder.place)
-    if permit and (folder.kernel_listing is None or not folder.attributes):
-        fs.store.open_folder(permit).close()
-    handle = next(_handles)
-    readers = folder.readers = folder.readers or Readers()
-    readers.count += 1
-    cursor = fs.open_folders[handle] = OpenFolder(folder, readers)
-    if (cached := folder.kernel_listing) and cached.names is folder.listing:
-        cursor.snapshot, options = readers.keep(cached), CACHE_DIR | KEEP_CACHE
-    elif folder.timeout == WATCHED and readers.count == 1:
-        # Another reader could be adding an older listing to the kernel's cache.
-        cursor.fills_cache, folder.kernel_listing, options = True, None, CACHE_DIR
-        if folder.cached is not None:  # some kernels keep it even without KEEP_CACHE
-            fs.device.invalidate_pages(folder.id)
-        folder.cached = 0
-    return OPENED.pack(handle, options)
+    if fs.watches.answers_last and fs.gate.allowed is None:
+        raise Unsupported
+    folder = fs.tree.folder(node_id)
+    if folder is not fs.tree.top:
+        fs.store.open_folder(fs.gate.list(folder.place)).close()
+    return OPENED.pack(0, 0)
 
 
-def readdir(fs: Context, handle: int, offset: int, room: int) -> bytes:
-    cursor = fs.open_folders[handle]
-    folder, snapshot = cursor.folder, cursor.snapshot
+def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
     if offset == 0:
-        fs.watcher.catch_up()  # it may be a rewind, long after the open
+        fs.watcher.catch_up()
+    folder = fs.nodes[node_id]
+    assert isinstance(folder, Folder)
     if not folder.names and folder is not fs.tree.root:
         raise OSError(errno.ENOENT, "the folder has gone")
-    if offset == 0:
-        snapshot = cursor.readers.start(_names_in(fs, folder))
-        folder.kernel_listing = snapshot if cursor.fills_cache else None
-        cursor.fills_cache = False
-    elif not (snapshot and snapshot.covers(offset)):
-        snapshot = cursor.readers.find(offset)
-    if snapshot is None:
-        raise OSError(errno.EINVAL, "no such offset")
-    cursor.snapshot, names, reply = snapshot, snapshot.names, list[bytes]()
-    start = offset and offset - snapshot.base
-    if start < 2 or snapshot.resume[start] < len(names):
-        while (at := _fill(fs, folder, snapshot, start, room, reply)) is not None:
-            for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
+    if folder is fs.tree.top:
+        names = sorted(fs.tree.root_names, key=_offset_after)
+    else:
+        permit = fs.gate.list(folder.place)
+        if offset == 0 or folder.being_listed is None:
+            folder.being_listed = sorted(fs.store.names(permit), key=_offset_after)
+        names = folder.being_listed
+    start, reply = bisect_right(names, offset, key=_offset_after), list[bytes]()
+    for dots in range(offset + 1, _AFTER_DOTS + 1):
+        inode = (folder.names[0].folder if dots == 2 and folder.names else folder).id
+        reply.append(listed(_DOTS, inode, S_IFDIR, b"." * dots, dots))
+    while (at := _fill(fs, folder, names, start, room, reply)) is not None:
+        for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
     fs.note_no_attempt()
+    folder.kernel_has_listing = True
+    if not reply:
+        _end(fs, folder)
     return b"".join(reply)
 
 
-def _names_in(fs: Context, folder: Folder) -> list[bytes]:
-    names = folder.listing
-    if names is None:
-        names = fs.store.names(fs.gate.list(folder.place))
-        if folder.timeout == WATCHED:
-            folder.listing = names
-    return names
+def _end(fs: Context, folder: Folder) -> None:
+    """An empty reply makes the kernel keep the listing, unless its pages have gone."""
+    folder.being_listed = None
+    if folder.changed_while_listed or folder.has_passing_entries or folder.timeout != WATCHED:
+        fs.notifier.drop_listing(folder, has_changed=False)
+    folder.changed_while_listed = False
 
 
 def _fill(
-    fs: Context, folder: Folder, snapshot: Snapshot, start: int, room: int, reply: list[bytes]
+    fs: Context, folder: Folder, names: list[bytes], start: int, room: int, reply: list[bytes]
 ) -> int | None:
     """Returns where it had to stop for slow work, if it had shown nothing by then."""
-    offset, names, base = start, snapshot.names, snapshot.base
-    while offset < 2:
-        inode = (folder.names[0].folder if offset and folder.names else folder).id
-        offset += 1
-        reply.append(listed(_DOTS, inode, S_IFDIR, b"." * offset, base + offset))
-        room -= len(reply[-1])
-    children, first, resume = folder.children, offset, []
-    at, pinned = snapshot.resume[offset], None
+    children, at, pinned = folder.children, start, None
+    room -= sum(map(len, reply)) + LISTED_SIZE + 7
     try:
-        for at in range(at, len(names)):  # noqa: B020
+        for at in range(start, len(names)):
             name = names[at]
-            if room < LISTED_SIZE + len(name) + 7:
+            if room < len(name):
                 break
             node = children.get(name)
             entry = node.attributes if node and not node.opens else None
@@ -105,23 +91,20 @@ def _fill(
                 if (shown := _entry(fs, folder, name, pinned)) is None:
                     continue
                 node, entry = shown
-                if not is_long_lived(entry):
-                    folder.kernel_listing = None  # a link, whose level can change unnoticed
-            offset += 1
-            reply.append(record := listed(entry, node.id, node.kind, name, base + offset))
+                if not keeps_name(entry):  # such as a symlink, whose level can change unnoticed
+                    folder.has_passing_entries = True
+            reply.append(record := listed(entry, node.id, node.kind, name, _offset_after(name)))
             room -= len(record)
             node.lookups += 1
-            resume.append(at + 1)
     except Pending:
-        if offset == start:
+        if not reply:
             return at
     except OSError:
-        if offset == start:  # otherwise the kernel must get what we counted; it will ask again
+        if not reply:  # otherwise the kernel must get what we counted; it will ask again
             raise
     finally:
         if pinned is not None:
             pinned.close()
-        snapshot.resume[first + 1 : offset + 1] = resume
     return None
 
 
@@ -129,7 +112,7 @@ def _entry(fs: Context, folder: Folder, name: bytes, at: Pin | None) -> tuple[No
     place = fs.tree.child(folder, name)
     if place.level and not fs.gate.lists(place):
         if fs.gate.may_appear(place):
-            folder.kernel_listing = None
+            folder.has_passing_entries = True
         return None
     found = fs.tree.stat(folder, place) if at is None else fs.probe.stat_in(at, name)
     if found is None:
@@ -137,7 +120,7 @@ def _entry(fs: Context, folder: Folder, name: bytes, at: Pin | None) -> tuple[No
     try:
         return fs.entries.enter(folder, name, place, found)
     except Denied as denied:
-        folder.kernel_listing = None
+        folder.has_passing_entries = True
         if denied.decision.verdict is Verdict.MISSING:
             return None
     node, entry = fs.entries.admit(folder, name, place, found, place, StatDetail.TYPE_ONLY)
@@ -151,16 +134,9 @@ def _prepare(fs: Context, folder: Folder, name: bytes) -> None:
         fs.tree.table.forget(shown[0], 0)
 
 
-def releasedir(fs: Context, handle: int) -> None:
-    cursor = fs.open_folders.pop(handle)
-    cursor.readers.count -= 1
-    if not cursor.readers.count:
-        cursor.folder.readers = None
-
-
-def fsyncdir(fs: Context, handle: int) -> None:
-    folder = fs.open_folders[handle].folder
+def fsyncdir(fs: Context, node_id: int) -> None:
+    folder = fs.nodes[node_id]
     if folder is not fs.tree.top and (folder.names or folder is fs.tree.root):
-        permit = fs.gate.list(folder.place)
+        permit = fs.gate.list(fs.tree.places(folder)[0])
         wait_for("fsync", lambda: fs.store.sync_folder(permit))
         fs.note_no_attempt()

@@ -10,7 +10,7 @@ from policyfs.fs.handlers import secret_names
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel import protocol
 from policyfs.fs.kernel.protocol import AttributeChange, Entry
-from policyfs.fs.tree.nodes import Node
+from policyfs.fs.tree.nodes import Folder, Node
 from policyfs.fs.tree.tree import stale
 from policyfs.linux.syscalls import NOW, UNCHANGED, Time
 from policyfs.policy.classifier import Place
@@ -50,6 +50,8 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
         if valid & protocol.SET_MODE:
             mode = change.mode & 0o7777 if node.kind == S_IFDIR else fs.gate.file_mode(change.mode)
             store.set_mode(permit, file, mode)
+            if isinstance(node, Folder):
+                fs.notifier.drop_listing(node)  # it may no longer be readable
         if valid & (protocol.SET_ATIME | protocol.SET_MTIME):
             store.set_times(permit, file, *_times(change))
         return fs.attributes.describe_known(node, places[0], file.stat(), detail)

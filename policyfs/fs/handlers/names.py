@@ -89,7 +89,7 @@ def rename(
     else:
         _removed(fs, new_folder, new_name, new)
     _arrive(fs, moved, new_folder, new_name, new)
-    old_folder.listing = old_folder.attributes = None
+    old_folder.attributes = None
 
 
 def _is_open(folder: Folder, name: bytes) -> bool:
@@ -108,7 +108,7 @@ def made(
     found: os.stat_result,
     detail: StatDetail,
 ) -> tuple[Node, Entry]:
-    folder.listing = folder.attributes = None
+    folder.attributes = None
     fs.changes.note_own(folder, name)
     if repositories := fs.gate.classifier.repositories:
         repositories.made(place.path)
@@ -138,7 +138,7 @@ def _removed(fs: Context, folder: Folder, name: bytes, place: Place) -> None:
     if node is not None and node.opens:
         fs.unlinked[node] = place
     fs.tree.table.detach(folder, name)
-    folder.listing = folder.attributes = None
+    folder.attributes = None
 
 
 def _arrive(fs: Context, node: Node | None, folder: Folder, name: bytes, place: Place) -> None:
@@ -148,7 +148,7 @@ def _arrive(fs: Context, node: Node | None, folder: Folder, name: bytes, place: 
         return
     fs.tree.table.attach(folder, name, place, node)
     fs.watches.note_present(folder, name)
-    folder.listing = folder.attributes = None
+    folder.attributes = None
     if isinstance(node, Folder):
         node.place = place
         fs.watcher.moves.relocate(node)

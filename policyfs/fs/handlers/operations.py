@@ -128,7 +128,7 @@ class Operations(pyfuse3.Operations):
         self._call(contents.fsync, self._fs, fh, datasync)
 
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        self._call(listings.fsyncdir, self._fs, fh)
+        self._call(listings.fsyncdir, self._fs, self._request.node)
 
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
         if name.startswith(PREFIX):

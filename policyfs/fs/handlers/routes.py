@@ -104,12 +104,8 @@ def direct_routes(fs: Context) -> dict[int, Route]:
     def opendir(request: Request, _: Message) -> bytes:
         return listings.opendir(fs, request.node)
 
-    def readdir(_: Request, message: Message) -> bytes:
-        return listings.readdir(fs, *_read_in(message)[:3])
-
-    def releasedir(_: Request, message: Message) -> bytes:
-        listings.releasedir(fs, _number(message)[0])
-        return b""
+    def readdir(request: Request, message: Message) -> bytes:
+        return listings.readdir(fs, request.node, *_read_in(message)[1:3])
 
     return {
         Opcode.LOOKUP: lookup,
@@ -133,7 +129,7 @@ def direct_routes(fs: Context) -> dict[int, Route]:
         Opcode.SETLKW: partial(set_lock, waits=True),
         Opcode.OPENDIR: opendir,
         Opcode.READDIRPLUS: readdir,
-        Opcode.RELEASEDIR: releasedir,
+        Opcode.RELEASEDIR: lambda *_: b"",
     }
 
 

@@ -19,11 +19,19 @@ class Notifier:
     def drop_attributes(self, node: Node) -> None:
         node.attributes = None
         for folder, _, _ in node.names:
-            folder.kernel_listing = None  # the entry may be hidden now
+            self.drop_listing(folder)  # the entry may be hidden now
         if not self._device.invalidate_attributes(node.id):
             # Our answer to its lookup is still on the way in, and would bring old attributes.
             for folder, name, _ in node.names:
                 self.drop_name(folder, name)
+
+    def drop_listing(self, folder: Folder, has_changed: bool = True) -> None:
+        if has_changed:
+            folder.has_passing_entries = False
+            folder.changed_while_listed = folder.being_listed is not None
+        if folder.kernel_has_listing:
+            folder.kernel_has_listing = False
+            self._device.invalidate_pages(folder.id)
 
     def drop_name(self, folder: Folder, name: bytes) -> None:
         if not self._queued:

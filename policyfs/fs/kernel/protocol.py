@@ -75,7 +75,7 @@ INIT_CHOICES, INIT_CHOICES_AT = Struct("IHH"), 12  # the flags, and two limits
 
 # The reply to OPEN, OPENDIR and CREATE
 OPENED = Struct("QI4x")
-DIRECT_IO, KEEP_CACHE, CACHE_DIR, NO_FLUSH = 1 << 0, 1 << 1, 1 << 3, 1 << 5
+DIRECT_IO, KEEP_CACHE, NO_FLUSH = 1 << 0, 1 << 1, 1 << 5
 
 FROM_PAGE_CACHE = 1  # a WRITE of mapped pages
 WRITTEN = Struct("I4x")
@@ -144,7 +144,7 @@ def attributes_reply(entry: Entry) -> bytes:
     return b"".join((entry[24:32], entry[36:40], b"\0\0\0\0", entry[40:]))
 
 
-_ATTRIBUTE_SECONDS = Struct("24xQ")
+_NAME_SECONDS = Struct("16xQ")
 _DIRENT = Struct("QQII")
 _PADDING = [bytes(-length % 8) for length in range(8)]
 LISTED_SIZE = ENTRY.size + _DIRENT.size  # less the name
@@ -157,6 +157,6 @@ def listed(entry: Entry, inode: int, kind: int, name: bytes, next_offset: int) -
     return b"".join((entry, dirent, name, _PADDING[length & 7]))
 
 
-def is_long_lived(entry: Entry) -> bool:
-    """Whether the kernel may keep its attributes for more than a second."""
-    return bool(_ATTRIBUTE_SECONDS.unpack_from(entry)[0] > 1)
+def keeps_name(entry: Entry) -> bool:
+    """Whether the kernel may keep its name for more than a second."""
+    return bool(_NAME_SECONDS.unpack_from(entry)[0] > 1)

@@ -54,7 +54,8 @@ class Attributes:
         kind = node.kind
         timeout = 0.0 if folder is None else folder.timeout
         mode, _, _, link_count, uid, gid, size, accessed, modified, changed = found
-        if kind == S_IFLNK or (link_count > 1 and kind != S_IFDIR):
+        is_shared = link_count > 1 and kind != S_IFDIR
+        if kind == S_IFLNK or (is_shared and (place.level or detail is not _FULL)):
             timeout = min(timeout, BRIEF)
         if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
             timeout = 0
@@ -63,6 +64,8 @@ class Attributes:
             longest = UNWATCHED if kind == S_IFDIR else 0
             timeout = min(timeout, longest)
         name_seconds, name_ns = _LIFETIMES[timeout]
+        if is_shared:
+            timeout = min(timeout, BRIEF)
         times: tuple[float, ...] = _NO_TIMES
         if detail is _TYPE_ONLY:
             mode, link_count, uid, gid, size = kind, 1, self._uid, self._gid, 0

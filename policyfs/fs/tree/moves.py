@@ -38,7 +38,8 @@ class Moves:
         if top is tree.root and top is not tree.top:
             top.place = self._root_anew(top.place)
         for folder in table.folders_below(top, within):
-            folder.hidden_folders = folder.kernel_listing = None
+            folder.hidden_folders = None
+            self._notifier.drop_listing(folder)
             for name, node in list(folder.children.items()):
                 if name not in folder.children:  # dropped with another of its file's names
                     continue

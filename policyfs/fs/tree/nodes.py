@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from policyfs.fs.disk.handles import Handle
 from policyfs.fs.kernel.protocol import ROOT_ID, Entry
-from policyfs.fs.tree.snapshots import Readers, Snapshot
 from policyfs.policy.classifier import Place
 
 # How long the kernel may keep what it learns in a folder, in seconds.
@@ -67,13 +66,14 @@ class Node:
 
 class Folder(Node):
     __slots__ = (
+        "being_listed",
+        "changed_while_listed",
         "children",
+        "has_passing_entries",
         "hidden_folders",
-        "kernel_listing",
-        "listing",
+        "kernel_has_listing",
         "missing",
         "place",
-        "readers",
         "timeout",
         "watch",
     )
@@ -83,9 +83,10 @@ class Folder(Node):
         self.place = place
         self.children: dict[bytes, Node] = {}
         self.missing: set[bytes] = set()  # names that the kernel remembers as absent
-        self.listing: list[bytes] | None = None
-        self.kernel_listing: Snapshot | None = None  # the one that the kernel has cached
-        self.readers: Readers | None = None
+        self.being_listed: list[bytes] | None = None  # its names, until a reader is at their end
+        self.kernel_has_listing = False
+        self.changed_while_listed = False
+        self.has_passing_entries = False  # that can appear or vanish with no event
         self.hidden_folders: tuple[int, float] | None = None  # how many, and until when
         self.watch: int | None = None
         self.timeout = 0.0  # how long the kernel may keep what it learns here
@@ -152,7 +153,7 @@ class NodeTable:
         """Takes a name off a node that is about to get another."""
         node = folder.children.pop(name, None)
         if node is not None:
-            node.attributes = folder.kernel_listing = None
+            node.attributes = None
             node.former = node.names[0].place
             node.names = tuple([n for n in node.names if n[0] is not folder or n[1] != name])
         return node

@@ -27,6 +27,7 @@ class Tree:
         with probe.pin(roots.paths[0]) as first:
             self.table = NodeTable(first.stat().st_dev, watches.remove)
         self.nodes = self.table.nodes
+        self.root_names = [os.fsencode(name) for name in roots.by_name]
         self.top: Folder | None = None  # the made-up folder above several roots
         if len(roots.paths) == 1:
             self.root = Folder(ROOT_ID, None, S_IFDIR, self._classifier.locate(roots.paths[0]))
@@ -34,7 +35,6 @@ class Tree:
         else:
             self.top = self.root = Folder(ROOT_ID, None, S_IFDIR, gate.list_of_roots())
             self.top.timeout = WATCHED if watches.answers_last else 0
-            self.top.listing = [os.fsencode(name) for name in roots.by_name]
         self.table.add(self.root)
 
     def folder(self, node_id: int) -> Folder:
@@ -91,10 +91,12 @@ class Tree:
 
         The file's other names go too: a request by the old name would otherwise reach it by those.
         """
+        self._notifier.drop_listing(folder)
         node = folder.children.get(name)
         for above, each, _ in node.names if node else ():
             self.table.detach(above, each)
             self._notifier.drop_name(above, each)
+            self._notifier.drop_listing(above)
         if node:
             self._notifier.drop_attributes(node)
         else:

@@ -59,7 +59,6 @@ class Watcher:
         above, name = os.path.split(path)
         for folder in list(self._tree.table.folders_below(self._tree.root)):
             if folder.place.path == above:
-                folder.listing = None
                 self._watches.note_present(folder, os.fsencode(name))
                 self._tree.drop(folder, os.fsencode(name))
                 self._notifier.drop_attributes(folder)
@@ -71,7 +70,7 @@ class Watcher:
         except Exception:
             log.exception("the watcher failed unexpectedly")
             root = self._tree.root
-            root.listing = None if root is not self._tree.top else root.listing
+            self._notifier.drop_listing(root)
             self._watches.forget_absent(root)
             for name in list(root.children):
                 self._tree.drop(root, name)
@@ -147,8 +146,9 @@ class Watcher:
             self._notifier.drop_attributes(folder)
 
     def _recheck(self, folder: Folder, names: dict[bytes, int]) -> None:
-        if any(mask & inotify.NAME_EVENTS for mask in names.values()):
-            folder.listing = None
+        # An event with no name is the folder's own. Its mode may no longer let it be listed.
+        if b"" in names or any(mask & inotify.NAME_EVENTS for mask in names.values()):
+            self._notifier.drop_listing(folder)
         folders = (name for name, mask in names.items() if mask & inotify.IS_FOLDER)
         if any(self._is_closed(folder, name) for name in folders):
             folder.hidden_folders = None

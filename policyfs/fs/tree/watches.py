@@ -27,7 +27,7 @@ class Watches:
     def remove(self, folder: Folder) -> None:
         self.absent_names -= len(folder.missing)
         folder.missing.clear()
-        folder.listing = None
+        self._notifier.drop_listing(folder)
         folder.timeout = min(folder.timeout, UNWATCHED)
         if folder.watch is not None:
             sharing = self.folders[folder.watch]
