@@ -222,11 +222,28 @@ def test_a_host_that_never_pauses_does_not_starve_requests(sides):
     assert reads == "3000\n"
 
 
-def test_a_listing_shows_the_hosts_names_at_once(sides):
+def test_a_listing_that_the_kernel_keeps_follows_each_new_name(sides):
     host, view = sides
     for number in range(100):
         (host / str(number)).touch()
+        eventually(lambda number=number: len(os.listdir(view)) == number + 1)
         assert len(os.listdir(view)) == number + 1
+
+
+def test_a_listing_that_changes_while_it_is_read_is_not_kept(sides):
+    host, view = sides
+    names = {f"file{number}" for number in range(3000)}
+    [os.mknod(host / name) for name in names]
+    with os.scandir(view) as entries:
+        seen = [next(entries).name for _ in range(10)]
+        gone = seen[0]
+        (host / gone).rename(host / "new")
+        eventually(lambda: not (view / gone).exists())
+        seen += [entry.name for entry in entries]
+    assert sorted(set(seen) - {"new"}) == sorted(name for name in seen if name != "new")
+    assert set(seen) - {"new"} == names
+    for _ in range(3):
+        assert set(os.listdir(view)) == names - {gone} | {"new"}
 
 
 def test_a_rewound_listing_follows_the_host(sides):
