@@ -3,6 +3,7 @@
 import json
 import os
 
+from tests.plain_user import as_plain_user
 from tests.policy.calls import append, content, exchange, level, names, outcome
 from tests.secrets.canaries import CERTIFICATE, PRIVATE_KEY
 from tests.support import eventually, policyfs, sh, snapshot, write_tree
@@ -109,6 +110,12 @@ def test_what_is_written_through_a_mount_stays_ordinary_until_the_host_changes_i
             file.write("Z")
     assert [content(each / path) for each in (view, later) for path in changed] == ["ENOENT"] * 6
     eventually(lambda: ".aws" not in names(view))
+
+
+def test_a_plain_user_can_close_and_reopen_a_file_of_the_run(root):
+    inside = "echo x > a.key; chmod 0 a.key; chmod 600 a.key; cat a.key; ls"
+    script = f"echo y > b.key; chmod 0 b.key; policyfs run --no-network -- sh -c '{inside}'"
+    assert as_plain_user(script, root).stdout == "x\na.key\n"
 
 
 def test_a_record_of_version_1_opens(mount, root, own_state):

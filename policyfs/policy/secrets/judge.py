@@ -65,7 +65,13 @@ class Judge:
         if found and S_ISREG(found.st_mode):
             if found.st_nlink > 1 and place.state.suspect:  # nothing would guard the other name
                 return self._with(place, Finding.SEVERAL_NAMES)
-            reading = self.readings.of_path(place, found)
+            try:
+                reading = self.readings.of_path(place, found)
+            except PermissionError:
+                # It stays in sight for a chmod. Nothing is served of it before it has been read.
+                if found.st_size and written.recall(found.st_ino, found.st_size) is None:
+                    raise
+                return self._with(place, Finding.WRITTEN_HERE)
             return self._with(place, reading.finding, reading.masked)
         if found is None:
             return self._with(place, Finding.ABSENT, has_content=False)
