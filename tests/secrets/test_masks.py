@@ -110,6 +110,7 @@ def test_only_private_blocks_leave_a_pem_file():
         ("id_ed25519.pub", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me@host\n", Finding.NOTHING_TO_MASK),
         ("tests/certs/a.key", KEY, Finding.FIXTURE),
         ("pkg/testdata/a.p12", "\0\1", Finding.FIXTURE),
+        ("dummyserver/certs/a.key", KEY, Finding.FIXTURE),
         ("src/__fixtures__/.env", "A=b", Finding.FIXTURE),
         ("tests/.env", f"A={TOKEN}", Finding.SECRET),
         ("contest/a.key", KEY, Finding.SECRET),

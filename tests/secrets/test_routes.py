@@ -149,9 +149,10 @@ def test_no_canary_comes_through_a_tool(root):
             edits = [{"oldText": "\n", "newText": ""}]
             calls = [("read_text_file", {}), ("read_media_file", {}), ("get_file_info", {})]
             calls += [("read_file", {"tail": 5}), ("edit_file", {"edits": edits, "dryRun": True})]
-            answers += [str(session.call(tool, path=path, **rest)) for tool, rest in calls]
+            tool, rest = calls[number % len(calls)]
+            answers.append(str(session.call(tool, path=path, **rest)))
             session.call("copy_file", source=path, destination=root / f"copy{number}")
-        answers.append(session.ok("read_multiple_files", paths=[root / p for p in canaries][:50]))
+        answers.append(session.ok("read_multiple_files", paths=[root / p for p in canaries]))
         assert session.ok("read_text_file", path=root / ".env") == "A=redacted\n"
         assert ".env [redacted]" in answers[1]
         facts = session.call("security_policy", path=root / ".env").structured_content

@@ -29,7 +29,7 @@ _FORMATS: dict[str, Format] = {
 }
 _FIXTURE_FOLDER = (
     r"(?i)(?:.*[-_. ])?_*(?:tests?|testing|test_?data|testcerts|specs?|e2e|fixtures?|examples?"
-    r"|samples?|demos?|playgrounds?)_*(?:[-_. ].*)?"
+    r"|samples?|demos?|playgrounds?|(?:mock|dummy)(?:s|server)?)_*(?:[-_. ].*)?"
 )
 
 
