@@ -117,6 +117,7 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
 
 def _closing_lines(outcome: session.Outcome, options: Options) -> Iterator[str]:
     yield from outcome.notices
+    yield from outcome.report.get("left_behind", ())
     yield from run_network.closing_lines(outcome.network_report)
     if (run_id := outcome.report.get("run")) and sys.stderr.isatty():
         from policyfs.cli.run_summary import summary_lines

@@ -3,12 +3,11 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, cast
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.fs.disk.search import Search
-from policyfs.git.committed import is_committed
+from policyfs.git.overlay import Overlay
 from policyfs.git.repositories import Repositories
 from policyfs.linux.mounts import list_mounts
 from policyfs.policy.classifier import Classifier
@@ -25,6 +24,7 @@ class Guarded(NamedTuple):
     gate: Gate
     probe: Probe
     off_limits: frozenset[str]  # hidden folders that even the owner's walks must not enter
+    repositories: Repositories
 
 
 def assemble(
@@ -35,7 +35,8 @@ def assemble(
     roots = policy.roots
     probe = Probe(roots)
     classifier = Classifier(policy, probe)
-    secrets = Judge(classifier, policy.options.redact, partial(is_committed, policy))
+    repositories = Repositories(policy, classifier, tell)
+    secrets = Judge(classifier, policy.options.redact, repositories.is_committed)
     classifier.by_content = secrets.judge
 
     # Two daemons that each serve the other's mountpoint would wait for one another.
@@ -59,9 +60,10 @@ def assemble(
         place = classifier.locate(root)
         if place.level >= PROTECTED:
             raise PolicyError(f"the root {root} is itself {place.level.label} ({place.rule})")
-    if policy.git != "visible":
-        classifier.repositories = repositories = Repositories(policy, classifier, tell)
-        repositories.judge_roots()
+    classifier.repositories = repositories
+    if policy.git == "safe":
+        probe.beneath.overlay = Overlay(repositories)
+    repositories.judge_roots()
     search = Search(classifier, probe, off_limits, ahead=not options.insecure_open)
     if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
         owners = options._replace(roots=options.anchors, anchors=())
@@ -74,4 +76,5 @@ def assemble(
     for line in notices(policy, classifier):
         tell(line)
     gate = Gate(policy, classifier, search.strictest_name, secrets)
-    return Guarded(gate, probe, frozenset(off_limits))
+    repositories.level_now = lambda path: gate.existing(classifier.locate(path))[0].level
+    return Guarded(gate, probe, frozenset(off_limits), repositories)

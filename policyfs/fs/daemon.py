@@ -41,7 +41,10 @@ class Daemon:
         self.audit = AuditLog(options, mountpoint)
         self.journal = None
         if options.undo is not None:
-            roots, opener = self.guarded.gate.policy.roots.paths, self.guarded.probe.beneath.open
+            roots, opener = (
+                self.guarded.gate.policy.roots.paths,
+                self.guarded.probe.beneath.open_real,
+            )
             self.journal = start_recording(options, roots, mountpoint, opener, tell)
         self.on_live: Callable[[], None] = lambda: None
         self._options = options
@@ -118,6 +121,7 @@ class Daemon:
             self.audit.close()
             if self.journal:
                 self.journal.close()
+            self.guarded.repositories.close()
 
     async def _stop_after(self, *events: Callable[[], Awaitable[object]]) -> None:
         async def stop_after(event: Callable[[], Awaitable[object]]) -> None:

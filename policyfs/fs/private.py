@@ -55,6 +55,7 @@ def _end_report(daemon: Daemon) -> dict[str, object]:
     run = daemon.journal.id if daemon.journal and daemon.journal.has_recorded else None
     return {
         "run": run,
+        "left_behind": daemon.guarded.repositories.left_behind(),
         "refused": [each._asdict() | {"verdict": each.verdict.value} for each in refused],
     }
 

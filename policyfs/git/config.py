@@ -4,10 +4,13 @@ import os
 import re
 from typing import NamedTuple
 
-from policyfs.git.files import Files, Uninspectable, recall, remember
+from policyfs.git.direct import Uninspectable
+from policyfs.git.files import Files
 from policyfs.git.process import Git
+from policyfs.git.storage import recall, remember
+from policyfs.policy.secrets import credentials
 
-_MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_BYTES = 4 << 20
 _MAX_CONFIG_FILES = 100
 _INCLUDE = r"include(if\..*)?\.path"
 _COMMAND = (
@@ -16,14 +19,9 @@ _COMMAND = (
     r"|.*\.(clean|smudge|process|textconv|command|cmd|driver|helper|program|(upload|receive)pack)"
 )
 _LAYOUT = r"core\.(hookspath|worktree)|extensions\.objectformat"
-_SECRET_KEY = r".*\.(extraheader|[^.]*(password|passwd|token|secret|api-?key)|(smtp)?pass)"
 _SECRET_VALUE = r"(?i)(password=|authorization: *\w+ +)['\"]?[^\s$'\"`%]"
 _NO_SECRET = ("", "true", "false")
-# A user name alone is no secret, unless it is long enough to be a token.
-_URL_WITH_SECRET = (
-    rb"://(?:[^\s/:@]{0,256}:[^\s/@]{1,4096}|(?=[a-zA-Z_-]{0,256}\d)[\w%-]{20,4096})@"
-    rb"|://[^\s?]{1,512}\?\S{0,512}?(?:token|password)=[^\s&]"
-)
+_OPTIONAL = ":(optional)"  # since git 2.52, before any path
 
 
 class Setting(NamedTuple):
@@ -39,13 +37,33 @@ class Config(NamedTuple):
     def values(self, key: str) -> list[str]:
         return [setting.value for setting in self.settings if setting.key == key]
 
+    def hash_name(self) -> str:
+        return ["sha1", *self.values("extensions.objectformat")][-1]
+
     def commands(self) -> list[str]:
         return [value for key, value in self.settings if key == "command"]
 
 
-def has_url_with_secret(text: bytes) -> bool:
-    suspect = b"://" in text and (b"@" in text or b"?" in text)
-    return suspect and re.search(_URL_WITH_SECRET, text) is not None
+def parse(git: Git, content: bytes) -> list[Setting]:
+    """Follows no include."""
+    arguments = ["config", "--file", "-", "--no-includes", "--list", "-z"]
+    listing = os.fsdecode(git.run(arguments, content)) if content else ""
+    lines = (line.partition("\n") for line in listing.split("\0") if line)
+    return [Setting(key, value if has_value else "true") for key, has_value, value in lines]
+
+
+def without_credential(setting: Setting) -> Setting | None:
+    """None if nothing useful would be left."""
+    key, name = setting.key, setting.key.rpartition(".")[2]
+    value = credentials.without_url_credentials(setting.value)
+    if name == "proxy" and "://" not in value:
+        value = value.rpartition("@")[2]
+    is_named_so = credentials.names_credential(name) or name.endswith(("pass", "extraheader"))
+    if is_named_so and not key.startswith("alias.") and value.lower() not in _NO_SECRET:
+        return None
+    if credentials.has_secret_shape(f"{key} {value}") or re.search(_SECRET_VALUE, value):
+        return None
+    return Setting(key, value)
 
 
 def owners_config_files() -> list[str]:
@@ -68,11 +86,10 @@ def read_config(git: Git, files: Files, paths: list[str]) -> Config:
         # The verdict must not tell the author of an include anything about a closed file.
         is_private = path not in paths and files.is_out_of_reach(real)
         try:
-            settings, has_credential = _digest(git, files.read(real, limit=_MAX_CONFIG_BYTES))
+            settings, has_credential = _digest(git, files.read(real, limit=MAX_CONFIG_BYTES))
         except (Uninspectable, OSError):
             if not is_private:
                 raise
-            git.check_time()
             continue
         if has_credential and not is_private:
             config.with_credential.append(real)
@@ -90,16 +107,12 @@ def _digest(git: Git, content: bytes) -> tuple[list[tuple[str, str]], bool]:
     digest: tuple[list[tuple[str, str]], bool] | None = recall(b"config " + content)
     if digest is not None:
         return digest
-    listing = b""
-    with git.running(["config", "--file", "-", "--no-includes", "--list", "-z"], content) as io:
-        listing = io[1].read()
-    settings, has_credential = [], has_url_with_secret(content + b"\n" + listing)
-    for line in os.fsdecode(listing).split("\0"):
-        key, _, value = line.partition("\n")
-        named_secret = re.fullmatch(_SECRET_KEY, key) and not key.startswith("alias.")
-        if (named_secret and value.lower() not in _NO_SECRET) or re.search(_SECRET_VALUE, value):
-            has_credential = True
-        elif re.fullmatch(_INCLUDE, key):
+    settings, has_credential = [], credentials.has_secret_shape(os.fsdecode(content))
+    for setting in parse(git, content):
+        key, value = setting
+        has_credential |= without_credential(setting) != setting
+        value = value.removeprefix(_OPTIONAL)
+        if re.fullmatch(_INCLUDE, key):
             settings.append(("include", value))
         elif re.fullmatch(_COMMAND, key):
             settings.append(("command", value))

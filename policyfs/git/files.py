@@ -1,44 +1,31 @@
-"""Reading a git folder that nobody vouches for, and remembering what was learnt from it.
+"""Finding one's way in a git folder that nobody vouches for, as the owner's git would.
 
-These files may lie outside the roots, so the store cannot reach them. None of their content is
-served: it only decides levels.
+Symlinks are followed, even out of the roots. None of this content is served: it only sets levels.
 """
 
-import contextlib
-import hashlib
-import marshal
 import os
-import time
-from collections.abc import Iterator
-from stat import S_ISREG
-from typing import Any
 
+from policyfs.git import direct
+from policyfs.linux.paths import Route, follow
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.levels import REDACTED
-from policyfs.policy.locations import state_folder
-
-MAX_FILE_BYTES = 256 << 20
-_MAX_HOPS = 40
-_CACHE_FORMAT = 1
-_CACHE_DAYS = 60
-
-
-class Uninspectable(Exception):
-    """The message says why, for the owner."""
 
 
 def place_by_name(classifier: Classifier, path: str) -> Place:
-    """Unlike `Classifier.locate`, it sets off no inspection."""
+    """Unlike `Classifier.locate`, it looks at no file."""
     place = Place(None, "/", classifier.matcher.start)
     for name in filter(None, path.split("/")):
         place = classifier.by_name_alone(place, name)
     return place
 
 
+def is_git_folder(path: str) -> bool:
+    return os.path.lexists(f"{path}/HEAD")
+
+
 class Files:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
-        self._disk = classifier.disk
         self._roots = classifier.roots
 
     def is_closed(self, path: str) -> bool:
@@ -47,41 +34,23 @@ class Files:
     def is_out_of_reach(self, path: str) -> bool:
         return not self._roots.contain(path) or self.is_closed(path)
 
-    def route(self, *parts: str) -> list[str]:
-        """Each symlink on the way, then the real path. Never looks into our own mount."""
-        path, links = "/", list[str]()
-        names = os.path.join(*parts).split("/")[::-1]
-        while names:
-            above, path = path, os.path.normpath(os.path.join(path, names.pop()))
-            if path == self._roots.mountpoint:
-                by_name = self._roots.by_name
-                path = by_name.get("") or by_name.get(names.pop() if names else "", "/dev/null")
-            elif path != above and (text := self._disk.link_text(path)) is not None:
-                links.append(path)
-                if len(links) > _MAX_HOPS:
-                    return [*links, "/dev/null"]
-                names += text.split("/")[::-1]
-                path = "/" if text.startswith("/") else above
-        return [*links, path]
+    def _link_text(self, path: str) -> str | None:
+        if root := self._roots.mirrored_at(path):  # our own mount is never looked into
+            return root
+        if self._roots.contain(path):
+            return direct.link_text(path)  # the real one, where the disk would show the view's
+        return self._classifier.disk.link_text(path)
+
+    def route(self, *parts: str) -> Route:
+        return follow(os.path.join(*parts), self._link_text)
 
     def real(self, *parts: str) -> str:
-        return self.route(*parts)[-1]
+        return self.route(*parts).end
 
-    def read(self, *parts: str, limit: int = MAX_FILE_BYTES) -> bytes:
+    def read(self, *parts: str, limit: int = direct.MAX_FILE_BYTES) -> bytes:
         """Empty if there is no such file."""
         path = self.real(*parts)
-        try:
-            found = os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return b""
-        if path == os.devnull:
-            return b""
-        if not S_ISREG(found.st_mode):
-            raise Uninspectable(f"{path} is not a regular file")
-        if found.st_size > limit:
-            raise Uninspectable(f"{path} is larger than {limit >> 20} MiB")
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            return file.read(found.st_size) or b""
+        return b"" if path == os.devnull else direct.read(path, limit)
 
     def pointer(self, *parts: str) -> str:
         """The path that a one-line file holds."""
@@ -93,41 +62,13 @@ class Files:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def below(self, *parts: str) -> Iterator[str]:
-        """The regular files at any depth."""
-        entries = self.entries(*parts)
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                entries += self.entries(entry.path)
-            elif entry.is_file(follow_symlinks=False):
-                yield entry.path
+    def git_folders(self, dot_git: str) -> tuple[str, str]:
+        """The work tree's own git folder, and the one that it shares with linked work trees."""
+        own = self.real(dot_git)
+        if os.path.isfile(own) and (text := self.pointer(own)).startswith("gitdir: "):
+            own = self.real(os.path.dirname(dot_git), text.removeprefix("gitdir: "))
+        return own, self.real(own, self.pointer(own, "commondir"))
 
-
-def cache_folder() -> str:
-    return os.path.join(state_folder(), "git")
-
-
-def _cache_file(key: bytes) -> str:
-    return os.path.join(cache_folder(), f"{hashlib.sha256(key).hexdigest()}.{_CACHE_FORMAT}")
-
-
-def recall(key: bytes) -> Any:
-    try:
-        with open(_cache_file(key), "rb") as file:
-            return marshal.loads(file.read())
-    except (OSError, EOFError, ValueError, TypeError):
-        return None
-
-
-def remember(key: bytes, value: Any) -> None:
-    """A cache that cannot be written costs only time."""
-    path = _cache_file(key)
-    draft = f"{path}.{os.urandom(4).hex()}"
-    with contextlib.suppress(OSError):
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(marshal.dumps(value))
-        os.replace(draft, path)
-        oldest = time.time() - _CACHE_DAYS * 86400
-        for entry in list(os.scandir(cache_folder())):
-            if entry.is_file() and max(entry.stat().st_atime, entry.stat().st_mtime) < oldest:
-                os.unlink(entry.path)
+    def worktree_of(self, linked: str) -> str | None:
+        dot_git = self.pointer(linked, "gitdir")
+        return self.real(linked, os.path.dirname(dot_git)) if dot_git else None

@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterator
 
 from policyfs.git.config import Config
 from policyfs.git.files import Files
+from policyfs.linux.paths import is_within
 
-# A lock file becomes the file itself when the owner's git has finished with it.
-_OF_ANY_FOLDER = ("commondir", "gitdir", "config.worktree", "config.worktree.lock")
-_OF_THE_COMMON = ("config", "config.lock", "objects/info/alternates")
 _HOOK_NAMES = (
     "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg "
     "commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update "
@@ -17,30 +15,40 @@ _HOOK_NAMES = (
 )
 
 
-def in_git_folders(files: Files, common: str, linked: Collection[str]) -> Iterator[str]:
-    yield from (f"{folder}/{name}" for folder in (common, *linked) for name in _OF_ANY_FOLDER)
-    yield from (f"{common}/{name}" for name in _OF_THE_COMMON)
-    yield from _hooks(files, f"{common}/hooks", "/")
+class Guards:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.read_only: list[str] = []
+        self.copied: set[str] = set()  # folders that a tool makes anew at each install
 
+    def add_git_folder(self, common: str, linked: Collection[str]) -> None:
+        pointers = ("commondir", "gitdir")
+        self.read_only += (f"{folder}/{name}" for folder in (common, *linked) for name in pointers)
+        self.read_only.append(f"{common}/objects/info/alternates")
+        self._add_hooks(f"{common}/hooks", "/")
 
-def named_by(files: Files, config: Config, worktrees: Collection[str]) -> Iterator[str]:
-    yield from config.files
-    for worktree in worktrees:
-        for path in config.values("core.hookspath"):
-            if path:
-                yield from _hooks(files, os.path.join(worktree, os.path.expanduser(path)), worktree)
-        for command in config.commands():
-            yield from _scripts(files, command, worktree)
+    def add_config(self, config: Config, worktrees: Collection[str]) -> None:
+        self.read_only += config.files
+        for worktree in worktrees:
+            for path in filter(None, config.values("core.hookspath")):
+                self._add_hooks(os.path.join(worktree, os.path.expanduser(path)), worktree)
+            for command in config.commands():
+                self.read_only += _scripts(self._files, command, worktree)
 
-
-def _hooks(files: Files, folder: str, worktree: str) -> Iterator[str]:
-    if os.path.commonpath([real := files.real(folder), worktree]) == real:
-        yield from (f"{folder}/{name}" for name in _HOOK_NAMES.split())  # not the whole project
-        return
-    yield folder
-    yield from (entry.path for entry in files.entries(folder) if entry.is_symlink())
-    if real.endswith("/.husky/_"):  # its hooks only call those one folder up
-        yield from _hooks(files, os.path.dirname(real), worktree)
+    def _add_hooks(self, folder: str, worktree: str) -> None:
+        real = self._files.real(folder)
+        husky = real.removesuffix("/_")  # the hooks in `_` only call those one folder up
+        if is_within(worktree, real):  # not the whole project
+            self.read_only += (f"{folder}/{name}" for name in _HOOK_NAMES.split())
+        elif husky.endswith("/.husky") and os.path.isdir(husky) and real == folder.rstrip("/"):
+            self.copied.add(f"{husky}/_")
+            names = {*_HOOK_NAMES.split(), *(each.name for each in self._files.entries(husky))}
+            self.read_only += (f"{husky}/{name}" for name in names - {"_"})
+        else:
+            self.read_only.append(folder)
+            if husky.endswith("/.husky"):
+                self.read_only.append(husky)
+        self.read_only += (each.path for each in self._files.entries(folder) if each.is_symlink())
 
 
 def _scripts(files: Files, command: str, worktree: str) -> Iterator[str]:

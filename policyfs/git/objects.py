@@ -1,181 +1,239 @@
-"""Every path that a repository's commits and trees name.
+"""`objects` in the view: the real objects that may be read, and stand-ins for the withheld.
 
-All stored objects count, not only those that refs lead to: `git fsck` finds a dropped stash or an
-amended commit too. So refs, reflogs, grafts and shallow ends need no reading, and can hide nothing.
+Git writes into a private folder. When it gives an object or a pack its final name, the content is
+hashed anew and copied into the real store, so no stand-in can get there. Real objects are never
+changed or deleted: each pack has a `.keep`, and removing a real object succeeds and does nothing.
 """
 
+import contextlib
+import errno
+import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import BinaryIO, NamedTuple
 
-from policyfs.git.files import Files, Uninspectable, recall, remember
-from policyfs.git.process import Git
+from policyfs.git import direct
+from policyfs.git.history import History
+from policyfs.git.object_store import Id, ObjectStore
+from policyfs.git.process import GitFailed
+from policyfs.git.repository import STAND_IN
+from policyfs.git.storage import remove_tree, trim_cache
 
-ID_BYTES = {"sha1": 20, "sha256": 32}
-MAX_PATHS = 2_000_000
-_MAX_PATH_BYTES = 32_768
-_MAX_OBJECT_BYTES = 64 << 20
-_MAX_STORES = 32
-_IDS_AT_ONCE = 60  # they fit the smallest pipe, so neither side can block the other
-
-Trees = set[tuple[bytes, bytes]]  # the folder's path with its trailing /, and the tree's id
-
-
-class _Stock(NamedTuple):
-    packs: set[str]
-    loose: set[str]
+_CHUNK, _QUICK_BYTES = 1 << 20, 64 << 10
+_STAND_IN_BYTES = 160  # at most, with its header
+_is_loose = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38,62})").fullmatch
+_is_pack = re.compile(r"objects/pack/([^./][^/]*)\.(?:pack|idx)").fullmatch
+_is_folder = re.compile(r"objects(/(info|pack|[0-9a-f]{2}))?").fullmatch
 
 
-class _Progress(NamedTuple):
-    done: set[bytes]  # commits, and the trees that they lead to
-    paths: set[bytes]  # named by those
-    missing: Trees  # of a partial clone, or of a fetch under way
-    strays: set[bytes]  # trees that no commit leads to, yet
+class _Served(NamedTuple):
+    loose: set[Id]
+    stand_ins: set[Id]
+    packs: dict[str, str]  # each file's name, and the file behind it
 
 
-def stores(files: Files, objects: str) -> list[str]:
-    """The object folder and those that it borrows from."""
-    found = [files.real(objects)]
-    for store in found:
-        for line in files.pointer(store, "info/alternates").splitlines():
-            if line.startswith('"') or len(found) > _MAX_STORES:
-                raise Uninspectable("its alternates are quoted or too many")
-            if line and line[0] != "#" and (other := files.real(store, line)) not in found:
-                found.append(other)
-    return found
+@lru_cache(100)
+def id_in(name: str) -> Id | None:
+    found = _is_loose(name)
+    return (found[1] + found[2]).encode() if found else None
 
 
-def stored_paths(git: Git, files: Files, objects: str, hash_name: str) -> set[bytes]:
-    folders = stores(files, objects)
-    stock = _take_stock(files, folders)
-    if not any(stock):
-        return set()
-    key = os.fsencode(f"{hash_name} {folders[0]}")
-    known, paths = recall(b"paths " + key) or (None, set())
-    if known != tuple(stock):
-        known, *progress = recall(b"progress " + key) or (None, set(), set(), set(), set())
-        packs, loose = known or (None, set())
-        only_added = packs == stock.packs and loose <= stock.loose
-        scan = _Scan(git, folders[0], hash_name, _Progress(*progress))
-        paths = scan.update(stock.loose - loose if only_added else None)
-        remember(b"progress " + key, (tuple(stock), *scan.progress))
-        remember(b"paths " + key, (tuple(stock), paths))
-    return set(paths)
+def is_final(name: str) -> bool:
+    return bool(_is_loose(name) or _is_pack(name))
 
 
-def _take_stock(files: Files, folders: list[str]) -> _Stock:
-    """Objects never change, so their files' names say whether anything has."""
-    stock = _Stock(set(), set())
-    for part in (entry for store in folders for entry in files.entries(store)):
-        if part.name != "pack" and len(part.name) != 2:
-            continue
-        for entry in files.entries(part.path):
-            if not entry.is_file(follow_symlinks=False):
-                if entry.is_dir(follow_symlinks=False):
-                    continue
-                raise Uninspectable(f"{entry.path} is not a regular file")
-            if entry.name.endswith((".pack", ".idx")):
-                stock.packs.add(entry.path)
-            elif part.name != "pack" and not entry.name.startswith("tmp"):
-                stock.loose.add(part.name + entry.name)
-    return stock
+def is_folder(name: str) -> bool:
+    return bool(_is_folder(name))
 
 
-class _Scan:
-    def __init__(self, git: Git, objects: str, hash_name: str, progress: _Progress) -> None:
-        self.progress = progress
-        self._git = git
-        self._objects = objects
-        self._hash_name = hash_name
-        self._entries = re.compile(rb"(?s)[^\0]+\0.{%d}" % ID_BYTES[hash_name]).findall
-
-    def update(self, added: set[str] | None) -> set[bytes]:
-        """`added` holds the new objects' ids, if nothing else has happened to the store."""
-        commits, trees = self._list(added)
-        if added is not None:
-            trees |= self.progress.strays
-        elif not self.progress.done <= commits | trees:  # pruned, perhaps to be rid of a secret
-            self.progress = _Progress(set(), set(), set(), set())
-        done, paths, missing, _ = self.progress
-        stray_paths = set[bytes]()
-        with self._git.running(["cat-file", "--batch"], None, self._objects, self._hash_name) as io:
-            for commit, content in _read(io, commits - done):
-                if content:
-                    missing.add((b"", content[5 : 5 + len(commit)]))
-                    done.add(commit)
-            missing = self._walk(io, missing, paths, done)
-            strays = trees - done
-            inner = {tree for _, text in _read(io, strays) for _, tree in self._split(text) if tree}
-            self._walk(io, {(b"", tree) for tree in strays - inner}, stray_paths, set())
-            self.progress = _Progress(done, paths, missing, strays)
-        return paths | stray_paths
-
-    def _list(self, ids: set[str] | None) -> tuple[set[bytes], set[bytes]]:
-        arguments = ["cat-file", "--buffer", "--batch-check=%(objecttype) %(objectname)"]
-        arguments += ["--batch-all-objects", "--unordered"] if ids is None else []
-        given = os.fsencode("".join(f"{each}\n" for each in ids or () if each.isalnum()))
-        by_kind: dict[bytes, set[bytes]] = {b"commit": set(), b"tree": set()}
-        with self._git.running(arguments, given, self._objects, self._hash_name) as (_, output):
-            for line in output:
-                kind, _, name = line.rstrip().partition(b" ")
-                if kind in by_kind:
-                    by_kind[kind].add(name)
-        return by_kind[b"commit"], by_kind[b"tree"]
-
-    def _walk(
-        self, io: tuple[IO[bytes], IO[bytes]], trees: Trees, paths: set[bytes], done: set[bytes]
-    ) -> Trees:
-        """Adds to `paths` and `done`, one depth at a time. Returns the trees that are not there."""
-        missing: Trees = set()
-        while trees:
-            folders, seen = defaultdict(list), defaultdict[bytes, set[bytes]](set)
-            for folder, tree in trees:
-                folders[tree].append(folder)
-            trees = set()
-            for tree, content in _read(io, folders):
-                if content is None:
-                    missing.update((folder, tree) for folder in folders[tree])
-                    continue
-                done.add(tree)
-                entries = set(self._entries(content))
-                for folder in folders[tree]:
-                    new = entries - seen[folder]
-                    seen[folder] |= new
-                    for name, subtree in self._split(b"".join(new)):
-                        if subtree:
-                            trees.add((folder + name + b"/", subtree))
-                        else:
-                            paths.add(folder + name)
-                    if max(len(paths), len(trees)) > MAX_PATHS or len(folder) > _MAX_PATH_BYTES:
-                        raise Uninspectable("its history names too many or too long paths")
-        return missing
-
-    def _split(self, content: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
-        """Each name in a tree, with its id if it is a folder."""
-        for entry in self._entries(content or b""):
-            label, _, raw_id = entry.partition(b"\0")
-            mode, _, name = label.partition(b" ")
-            yield name, raw_id.hex().encode() if mode.lstrip(b"0") == b"40000" else None
+def is_small_content(draft: str) -> bool:
+    """A blob or a tree that is quicker to take in than to hand to a thread."""
+    with direct.open_file(draft) as file, contextlib.suppress(zlib.error):
+        inflater = zlib.decompressobj()
+        start = inflater.decompress(file.read(_QUICK_BYTES), 4 * _QUICK_BYTES)
+        return inflater.eof and start.startswith((b"blob", b"tree"))
+    return False
 
 
-def _read(
-    io: tuple[IO[bytes], IO[bytes]], ids: Iterable[bytes]
-) -> Iterator[tuple[bytes, bytes | None]]:
-    requests, answers = io
-    wanted = list(ids)
-    for at in range(0, len(wanted), _IDS_AT_ONCE):
-        batch = wanted[at : at + _IDS_AT_ONCE]
-        if not b"".join(batch).isalnum():
-            raise Uninspectable("a commit is damaged")
-        requests.write(b"\n".join(batch) + b"\n")
-        requests.flush()
-        for each in batch:
-            header = answers.readline().split()
-            if not header:
-                raise EOFError
-            size = int(header[2]) if len(header) == 3 else None
-            if size and size > _MAX_OBJECT_BYTES:
-                raise Uninspectable(f"a commit or tree is over {_MAX_OBJECT_BYTES >> 20} MiB")
-            yield each, None if size is None else answers.read(size + 1)[:-1]
+class Objects:
+    def __init__(self, real: str, private: str) -> None:
+        """Both are git folders."""
+        self._real, self._private = real, private
+        self._served = _Served(set(), set(), {})
+        self._made: set[Id] = set()
+        self._written: set[str] = set()  # private folders and stand-ins
+        self._copies: dict[tuple[str, frozenset[Id]], str] = {}
+
+    # Serving
+
+    def serves(self, object_id: Id) -> bool:
+        served = self._served
+        return object_id in served.loose or object_id in self._made or object_id in served.stand_ins
+
+    def backing(self, name: str) -> str:
+        private, served = f"{self._private}/{name}", self._served
+        if object_id := id_in(name):
+            if object_id in self._made or object_id in served.loose:
+                return f"{self._real}/{name}"
+            if object_id in served.stand_ins and name not in self._written:
+                text = STAND_IN + object_id + b"\n"
+                direct.write(private, zlib.compress(b"blob %d\0%s" % (len(text), text)), 0o444)
+                self._written.add(name)
+        elif name.startswith("objects/pack/"):
+            return served.packs.get(name[len("objects/pack/") :], private)
+        elif name == "objects/info/commit-graph":
+            return private if os.path.lexists(private) else f"{self._real}/{name}"
+        elif name not in self._written and _is_folder(name):
+            direct.make_folder(private)
+            self._written.add(name)
+        return private
+
+    def is_hosts(self, name: str) -> bool:
+        """Or a part of how we serve the host's objects. Either way it stays as it is."""
+        return self.backing(name) != f"{self._private}/{name}" or name in self._written
+
+    def names(self, folder: str) -> Collection[str]:
+        """Beside the private ones."""
+        served = self._served
+        if folder == "objects/pack":
+            return served.packs
+        if folder == "objects/info":
+            return ["commit-graph"]
+        ids = (*served.loose, *self._made, *served.stand_ins)
+        if folder == "objects":
+            return {"info", "pack", *(each[:2].decode() for each in ids)}
+        start = folder[-2:].encode()
+        return [each[2:].decode() for each in ids if each.startswith(start)]
+
+    def serve(self, history: History) -> None:
+        unserved, catalog = history.unserved, history.catalog
+        packs: dict[str, str] = {}
+        for name in catalog.packs:
+            source = pack = history.store.pack(name)
+            if left_out := history.store.found_in(source, unserved):
+                pack = self._copy_without(history, source, frozenset(left_out))
+            if not pack:
+                continue
+            shown = os.path.basename(pack)
+            packs |= {shown + end: pack + end for end in (".pack", ".idx", ".rev", ".mtimes")}
+            for end in (".keep", *[".promisor"] * direct.is_file(f"{source}.promisor")):
+                packs[shown + end] = self._empty_file(shown + end)
+        before = self._served
+        stand_ins = history.withheld | (catalog.strays() & unserved)
+        self._served = _Served(catalog.loose - unserved, stand_ins, packs)
+        for each in before.stand_ins - stand_ins:
+            self._written.discard(name := f"objects/{each[:2].decode()}/{each[2:].decode()}")
+            direct.remove(f"{self._private}/{name}")
+        if packs != before.packs:  # some readers list the folder only when its time changes
+            os.utime(self.backing("objects/pack"))
+
+    def _empty_file(self, name: str) -> str:
+        if not os.path.exists(path := f"{self._private}.marks/{name}"):
+            direct.write(path, b"")
+        return path
+
+    def _copy_without(self, history: History, source: str, left_out: frozenset[Id]) -> str:
+        """Empty if nothing is left."""
+        if (key := (source, left_out)) not in self._copies:
+            digest = hashlib.sha256(repr((source, sorted(left_out))).encode()).hexdigest()[:32]
+            try:
+                if history.cache is None:
+                    raise OSError(errno.ENOSPC, "no cache")
+                copy = _pack_in(f"{history.cache}/packs/{digest}", history, source, left_out)
+            except (OSError, GitFailed):
+                copy = _pack_in(f"{self._private}.packs/{digest}", history, source, left_out)
+            self._copies[key] = copy
+        return self._copies[key]
+
+    # Taking in
+
+    def take_loose(self, history: History, draft: str, name: str) -> bool:
+        """Returns whether it is a commit, a tag, or a tree that a commit may be waiting for."""
+        object_id, real = id_in(name), f"{self._real}/{name}"
+        assert object_id
+        start = bytearray()
+        with direct.open_file(draft) as source:
+            chunks: Iterable[bytes] = _checked(source, object_id, history.store.hash_name, start)
+            is_there = direct.is_file(real)
+            if is_there or os.fstat(source.fileno()).st_size <= _CHUNK:
+                chunks = [chunk for chunk in chunks if not is_there]
+            if not is_there:
+                with direct.replacing(real, 0o444, "tmp_obj_") as copy:
+                    copy.writelines(chunks)
+        history.made.add(object_id)
+        self._made.add(object_id)
+        return start.startswith((b"commit", b"tag")) or (
+            start.startswith(b"tree") and history.awaits_trees
+        )
+
+    def take_pack(self, history: History, draft: str, name: str) -> bool:
+        """When the second of its two files arrives. Returns whether it brought anything new."""
+        stem, ending = os.path.splitext(f"{self._private}/{name}")
+        files = {end: stem + end for end in (".pack", ".idx")} | {ending: draft}
+        if not all(map(direct.is_file, files.values())):
+            return False
+        store = history.store
+        with store.git.storage.temporary_folder() as folder:
+            os.mkdir(f"{folder}/pack")
+            given = ObjectStore(store.git, folder, store.hash_name)
+            for end, path in files.items():
+                os.link(path, link := given.pack("given") + end, follow_symlinks=False)
+                direct.open_file(link).close()  # git would follow a symlink
+            ids = store.ids_in(given.pack("given"))
+            kinds = zip(ids, store.check(ids, "objecttype"), strict=True)
+            known = history.unnamed - self._served.stand_ins
+            if not (new := [each for each, kind in kinds if not kind or each in known]):
+                return False
+            for _, data in given.read_small(new if self._served.stand_ins else (), _STAND_IN_BYTES):
+                _refuse_stand_in(data)
+            pack = store.repack(given.pack("given"), new, folder)
+            arguments = ["index-pack", "--stdin"]
+            arguments += ["--promisor"] * direct.is_file(f"{stem}.promisor")
+            direct.make_folder(f"{store.path}/pack")
+            with direct.open_file(f"{pack}.pack") as source:
+                answer = store.git.run(arguments, b"", store.path, store.hash_name, source=source)
+        history.made.update(store.ids_in(store.pack(f"pack-{answer.split()[-1].decode()}")))
+        return True
+
+
+def _checked(source: BinaryIO, object_id: Id, hash_name: str, start: bytearray) -> Iterator[bytes]:
+    """A loose object's file. Raises at the end unless it has that id. Its start goes to `start`."""
+    digest, inflater = hashlib.new(hash_name), zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        while not inflater.eof and (chunk := source.read(_CHUNK)):
+            yield chunk
+            while data := inflater.decompress(chunk, _CHUNK):
+                digest.update(data)
+                start += data[: max(0, _STAND_IN_BYTES - len(start))]
+                chunk = inflater.unconsumed_tail
+    if not inflater.eof or inflater.unused_data or digest.hexdigest().encode() != object_id:
+        raise OSError(errno.EINVAL, "the object does not match its name")
+    _refuse_stand_in(bytes(start).partition(b"\0")[2])
+
+
+def _refuse_stand_in(content: bytes) -> None:
+    """Under an id of its own, as a tool that rewrites history would store it."""
+    if content.startswith(STAND_IN):
+        raise OSError(errno.EACCES, "a stand-in cannot be stored")
+
+
+def _pack_in(folder: str, history: History, source: str, left_out: frozenset[Id]) -> str:
+    store = history.store
+    if not os.path.isdir(folder):
+        os.makedirs(draft := f"{folder}.{os.urandom(4).hex()}", 0o700)
+        try:
+            if ids := [each for each in store.ids_in(source) if each not in left_out]:
+                store.repack(source, ids, draft)
+            os.symlink(f"{source}.pack", f"{draft}/source")
+            os.rename(draft, folder)
+        except OSError:
+            if not os.path.isdir(folder):  # or another mount was quicker
+                raise
+        finally:
+            remove_tree(draft)
+        trim_cache()
+    os.utime(folder)
+    return next((f"{folder}/{n[:-4]}" for n in os.listdir(folder) if n.endswith(".idx")), "")

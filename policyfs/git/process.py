@@ -8,76 +8,116 @@ import contextlib
 import os
 import resource
 import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import IO
 
-from policyfs.git.files import Uninspectable, cache_folder
+from policyfs.git.direct import Uninspectable
+from policyfs.git.storage import Storage
 from policyfs.linux.paths import is_within
-from policyfs.policy.locations import state_folder
 from policyfs.policy.policy import Policy
 
-TIME_LIMIT_SECONDS = 120
-_MAX_MEMORY_BYTES = 2 << 30
-_SETTINGS = "[core]\nrepositoryformatversion=1\nbare=true\n[extensions]\nobjectformat={}\n"
+TIME_LIMIT_SECONDS = 600
+MAX_OUTPUT_BYTES = 512 << 20
+_MAX_MEMORY_BYTES = 4 << 30
+_SETTINGS = """[core]
+repositoryformatversion=1
+commitGraph=false
+multiPackIndex=false
+splitIndex=false
+untrackedCache=false
+protectNTFS=false
+[extensions]
+objectformat={}
+"""
+
+
+class GitFailed(Uninspectable):
+    """It ended with an error of its own."""
 
 
 class Git:
-    """For one inspection, whose time limit starts now."""
+    def __init__(self, policy: Policy, storage: Storage | None = None) -> None:
+        self.storage = storage or Storage()
+        self._policy = policy
+        self._folders: dict[str, str] = {}
 
-    def __init__(self, policy: Policy) -> None:
-        self._program = _find_git(policy)
-        self._deadline = time.monotonic() + TIME_LIMIT_SECONDS
+    @cached_property
+    def _program(self) -> str:
+        return _find_git(self._policy)
 
-    def check_time(self) -> None:
-        if time.monotonic() >= self._deadline:
-            raise Uninspectable(f"it takes longer than {TIME_LIMIT_SECONDS} s")
-
-    @contextlib.contextmanager
-    def running(
+    def run(
         self,
         arguments: Sequence[str],
-        given: bytes | None = None,
+        given: bytes = b"",
         objects: str | None = None,
         hash_name: str = "sha1",
-    ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """Its input and output. With `given`, that is all its input."""
-        import subprocess  # a repository that has not changed needs no process
+        index: str | None = None,
+        source: IO[bytes] | None = None,
+        worktree: str | None = None,
+    ) -> bytes:
+        """Its output. Its input is `given`, or the file `source`."""
+        import subprocess  # a start on a repository that has not changed needs no process
 
+        folder = self.folder(hash_name)
         environment = {
-            "GIT_DIR": _empty_git_folder(hash_name),
+            "GIT_DIR": folder,
+            "GIT_WORK_TREE": worktree or f"{folder}/tree",
             "GIT_CONFIG_NOSYSTEM": "1",
             "LC_ALL": "C",
             **({"GIT_OBJECT_DIRECTORY": objects} if objects else {}),
+            **({"GIT_INDEX_FILE": index} if index else {}),
         }
-        with _in_memory(b"") as complaints, _in_memory(given or b"") as prepared:
+        with _in_memory(b"") as complaints, _in_memory(given) as prepared:
             process = subprocess.Popen(
                 [self._program, *arguments],
-                stdin=subprocess.PIPE if given is None else prepared,
+                stdin=source or prepared,
                 stdout=subprocess.PIPE,
                 stderr=complaints,
                 env=environment,
-                cwd="/",
+                cwd=environment["GIT_WORK_TREE"],
                 start_new_session=True,
+                umask=0o022,
             )
-            alarm = threading.Timer(self._deadline - time.monotonic(), process.kill)
+            alarm = threading.Timer(TIME_LIMIT_SECONDS, process.kill)
+            alarm.daemon = True
             alarm.start()
             try:
-                with contextlib.suppress(BrokenPipeError, EOFError), process:
+                with process:
                     with contextlib.suppress(OSError):  # it has ended, or has a lower limit
-                        resource.prlimit(
-                            process.pid, resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES,) * 2
-                        )
+                        limits = (_MAX_MEMORY_BYTES,) * 2
+                        resource.prlimit(process.pid, resource.RLIMIT_DATA, limits)
                     assert process.stdout
-                    yield process.stdin or prepared, process.stdout
+                    output = _read_bounded(process.stdout)
+                is_late = alarm.finished.is_set()
             finally:
                 alarm.cancel()
-                alarm.join()
-            self.check_time()
-            # Git only complains of a damaged pack, and goes on as if it held nothing.
-            complaint = os.fsdecode(os.pread(complaints.fileno(), 300, 0)).partition("\n")[0]
-            if process.returncode or complaint:
-                raise Uninspectable(f"git: {complaint or f'exit status {process.returncode}'}")
+            if is_late:
+                raise Uninspectable(f"git takes longer than {TIME_LIMIT_SECONDS} s")
+            if process.returncode:
+                complaint = os.fsdecode(os.pread(complaints.fileno(), 300, 0)).partition("\n")[0]
+                raise GitFailed(f"git: {complaint or f'exit status {process.returncode}'}")
+        return output
+
+    def folder(self, hash_name: str) -> str:
+        if hash_name not in self._folders:
+            folder = self.storage.new_folder()
+            for name in ("refs", "objects", "tree"):
+                os.mkdir(f"{folder}/{name}")
+            for name, text in (("config", _SETTINGS), ("HEAD", "ref: refs/heads/x")):
+                with open(f"{folder}/{name}", "w") as file:
+                    file.write(text.format(hash_name))
+            self._folders[hash_name] = folder
+        return self._folders[hash_name]
+
+
+def _read_bounded(stream: IO[bytes]) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(1 << 20):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_OUTPUT_BYTES:
+            raise Uninspectable("its history names too many paths at once")
+    return b"".join(chunks)
 
 
 def _in_memory(content: bytes) -> IO[bytes]:
@@ -102,16 +142,3 @@ def _find_git(policy: Policy) -> str:
         if trusted and os.path.isfile(program) and os.access(program, os.X_OK):
             return program
     raise Uninspectable("there is no git on PATH outside the roots")
-
-
-def _empty_git_folder(hash_name: str) -> str:
-    folder = os.path.join(cache_folder(), hash_name)
-    if not os.path.exists(f"{folder}/HEAD"):
-        for each in (state_folder(), cache_folder(), f"{folder}/refs", f"{folder}/objects"):
-            os.makedirs(each, 0o700, exist_ok=True)
-        for name, text in (("config", _SETTINGS.format(hash_name)), ("HEAD", "ref: refs/heads/x")):
-            draft = f"{folder}/{os.urandom(4).hex()}"
-            with open(draft, "w") as file:
-                file.write(text)
-            os.replace(draft, f"{folder}/{name}")
-    return folder

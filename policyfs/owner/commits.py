@@ -61,7 +61,7 @@ def _other_tips(worktree: str, changed: set[str]) -> Iterator[bytes]:
 
 
 def _restricted(run: Run, worktree: str, new: set[bytes], old: set[bytes]) -> list[tuple[str, str]]:
-    from policyfs.git.files import Uninspectable
+    from policyfs.git.direct import Uninspectable
     from policyfs.git.process import Git
     from policyfs.owner.withheld import gate_for
 
@@ -71,9 +71,7 @@ def _restricted(run: Run, worktree: str, new: set[bytes], old: set[bytes]) -> li
     hash_name = "sha256" if len(min(new)) == 64 else "sha1"
     try:
         gate = gate_for(run.options)
-        git = Git(gate.policy)
-        with git.running(arguments, given, f"{worktree}/.git/objects", hash_name) as (_, output):
-            listing = output.read()
+        listing = Git(gate.policy).run(arguments, given, f"{worktree}/.git/objects", hash_name)
     except (Uninspectable, PolicyError):
         return [(run.name_of(f"{worktree}/.git"), "its new commits could not be inspected")]
     commit = ""

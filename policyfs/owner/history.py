@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 
-from policyfs.git.repositories import denied_history
 from policyfs.owner.survey import Survey
 from policyfs.policy.gate import Gate
 from policyfs.policy.levels import PolicyError
@@ -14,10 +13,10 @@ def secrets_in_history(
 ) -> dict[str, list[str]]:
     """Real paths, by work tree. `tell` hears of each repository that cannot be inspected."""
     paths = (entry.place.path for entry in found.entries)
-    held = {}
+    held, repositories = {}, gate.classifier.repositories
     for worktree in sorted(os.path.dirname(path) for path in paths if path.endswith("/.git")):
         try:
-            if denied := denied_history(gate.policy, gate.classifier, worktree):
+            if denied := repositories and repositories.denied_history(worktree):
                 held[worktree] = denied
         except PolicyError as error:
             tell(str(error))

@@ -63,7 +63,7 @@ def survey(guarded: Guarded, progress: Callable[[str], None] = lambda _: None) -
 
 class _Walk:
     def __init__(self, guarded: Guarded, progress: Callable[[str], None]) -> None:
-        self._gate, self._probe, self._off_limits = guarded
+        self._gate, self._probe, self._off_limits = guarded[:3]
         self._classifier = self._gate.classifier
         self._chain = self._gate.policy.chain
         self._progress = progress

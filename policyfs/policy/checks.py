@@ -139,6 +139,16 @@ class Checks:
                 self._deny(operation, place, "root", "a root cannot be moved or deleted")
             self._deny(operation, place, "level", "it is on the way to a file of policyfs's own")
 
+    def _check_git_folder(self, operation: str, place: Place, creating: bool) -> None:
+        repositories = self.classifier.repositories
+        if why := repositories and repositories.refusal(place.path, creating, operation == "mkdir"):
+            self._deny(operation, place, "level", f"--git safe: {why}")
+
+    def _check_holds_no_view(self, operation: str, folder: Place) -> None:
+        repositories = self.classifier.repositories
+        if repositories and repositories.is_fixed(folder.path):
+            self._deny(operation, folder, "level", "--git safe: it holds the owner's repository")
+
     def _check_inside_roots(self, operation: str, place: Place, end: Place) -> None:
         if not self.classifier.roots.contain(end.path):
             self._deny(operation, place, "outside", "it leads outside the roots")

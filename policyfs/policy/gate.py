@@ -85,14 +85,18 @@ class Gate(Checks):
         return self.current_effective(place, found), found
 
     def current_effective(self, place: Place, found: os.stat_result | None) -> Place:
-        return self.effective(self._current(place, os.O_RDONLY, found), found)
+        return self.effective(self._current(place, found), found)
 
-    def _current(self, place: Place, flags: int, found: os.stat_result | None) -> Place:
-        """The place judged anew, if the host has linked to it or changed its git folder."""
-        if found:
-            place = self.classifier.current(place, S_ISLNK(found.st_mode))
+    def _current(self, place: Place, found: os.stat_result | None) -> Place:
+        """The place judged anew, if the host has made a link to it or changed its git folder."""
+        if found is None:
+            return place
+        return self.prepared(self.classifier.current(place, S_ISLNK(found.st_mode)))
+
+    def prepared(self, place: Place, listing: bool = False) -> Place:
+        """The place, once the view of the git folder that it may lie in is up to date."""
         repositories = self.classifier.repositories
-        if found and repositories and repositories.may_have_changed(place.path, flags, found):
+        if repositories and place.level < PROTECTED and repositories.prepare(place.path, listing):
             return self.classifier.locate(place.path)
         return place
 
@@ -209,7 +213,8 @@ class Gate(Checks):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def list(self, folder: Place) -> ListPermit:
-        self._require("readdir", folder, REDACTED)
+        self.classifier.enter(folder)
+        self._require("readdir", self.prepared(folder, listing=True), REDACTED)
         return ListPermit(SEAL, folder)
 
     def read_link(self, link: Place, text: str) -> links.Route:
@@ -235,7 +240,7 @@ class Gate(Checks):
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> UsePermit:
         """Asked again with the file in hand, before a byte of it is read or changed."""
-        current = self._current(place, flags, found)
+        current = self._current(place, found)
         if found.st_nlink > 1 or current.state.asks_content:
             current = self.effective(current, found)
         if current is not place:
@@ -268,6 +273,7 @@ class Gate(Checks):
         appends = flags & os.O_APPEND and flags & _WRITING
         operation = "appendFile" if appends else "writeFile"
         self._require(operation, place, NORMAL, creating=creating)
+        self._check_git_folder(operation, place, creating)
         if appends and flags & os.O_TRUNC:
             self._check_chain("writeFile", place)
         if flags & _WRITING != os.O_WRONLY:
@@ -297,6 +303,19 @@ class Gate(Checks):
             self._check_frees_nothing("writeFile", place)
         return permit
 
+    def truncate(self, place: Place) -> ChangePermit:
+        permit, repositories = self.change(place), self.classifier.repositories
+        self._check_git_folder("writeFile", place, creating=False)
+        if repositories and repositories.refuses_truncation(place.path):
+            self._deny("writeFile", place, "level", "--git safe: a log can only be added to")
+        return permit
+
+    def write_stand_in(self, place: Place) -> None:
+        """For content that git has taken from a stand-in, as when it checks out an old secret."""
+        repositories = self.classifier.repositories
+        if repositories and repositories.refuses_stand_in(place.path):
+            self._deny("writeFile", place, "level", "--git safe: this version of it is withheld")
+
     def set_xattr(self, place: Place, name: bytes) -> ChangePermit:
         if name == b"security.capability" and not self.policy.options.set_id:
             self._deny("writeFile", place, "name", "it would leave a privileged program")
@@ -306,6 +325,7 @@ class Gate(Checks):
 
     def make_folder(self, place: Place, recursive: bool = False) -> FolderPermit:
         self._require("mkdir", place, NORMAL, creating=True, recursive=recursive)
+        self._check_git_folder("mkdir", place, creating=True)
         return FolderPermit(SEAL, place)
 
     def make_symlink(self, link: Place, text: str) -> SymlinkPermit:
@@ -340,6 +360,7 @@ class Gate(Checks):
         if recursive and found and S_ISDIR(found.st_mode):
             with self._disk.walking:
                 for_each(self._descendants(place, place), remove_below)
+            self._check_holds_no_view("rm", place)
         return RemovePermit(SEAL, place)
 
     def move(self, source: Place, target: Place, exchange: bool = False) -> MovePermit:
@@ -388,6 +409,8 @@ class Gate(Checks):
         if found and S_ISDIR(found.st_mode):
             with self._disk.walking:
                 for_each(self._descendants(source, target), move_below)
+            self._check_holds_no_view("rename", source)
+            self._check_holds_no_view("rename", target)
 
     def _cross(self, crossing: Crossing, crossings: Crossings) -> None:
         old, new, found = crossing
@@ -448,7 +471,7 @@ class Gate(Checks):
         while folders:
             old, new = folders.pop()
             for name, found in self._disk.entries(old.path):
-                below = self._current(classifier.child(old, name), os.O_RDONLY, found)
+                below = self._current(classifier.child(old, name), found)
                 moved = below if new is old else classifier.moved(new, name, below)
                 if moved.state.suspect and new is not old:
                     moved = classifier.cleared(moved)  # only what can be read here may move

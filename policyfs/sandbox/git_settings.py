@@ -78,7 +78,6 @@ def carried(
             elif re.fullmatch(_FILTER_COMMAND, key):
                 settings.append((key, _REFUSING_FILTER))
     # Recording an upstream writes the repository's config, which is read-only.
-    settings.append(("branch.autosetupmerge", "false"))
     settings += _required_filters({each.key for each in found if each.value})
     return GitSettings(os.fsencode("".join(_section(*each) for each in settings)), files)
 

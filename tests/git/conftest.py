@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from tests.git.support import commit
-from tests.support import sh, write_tree
+from tests.support import REPO, sh, write_tree
 
 OWNERS_CONFIG = """
 [user]
@@ -28,3 +30,11 @@ def owners_config(tmp_path, monkeypatch):
 def repo(root):
     sh(f"git init -q; {commit('src/app.py')}", root)
     return root
+
+
+@pytest.fixture
+def newer_git(monkeypatch):
+    """One that has reftables, which came with 2.45."""
+    monkeypatch.setenv("PATH", f"{REPO}/.tools/git/bin:{os.environ['PATH']}")
+    if tuple(map(int, sh("git version", "/").split()[2].split(".")[:2])) < (2, 45):
+        pytest.skip("the set-up found no micromamba, and so no newer git")

@@ -1,53 +1,23 @@
-"""Credentials in a git folder, and the files that decide what git runs."""
+"""The files that decide what the owner's git runs, and the settings that the view keeps."""
 
 import pytest
 
-from tests.git.support import Start, is_usable, why_hidden
-from tests.support import sh
-
-URL = "https://me:hunter2@example.com/r.git"
-CREDENTIALS = {
-    "password in a URL": f"git remote add origin {URL}",
-    "token as the user": "git remote add o https://hunter2_0123456789abcdefghij@example.com/r",
-    "token in a query": "git remote add o 'https://example.com/r?private_token=hunter2'",
-    "insteadOf": f"git config url.{URL}.insteadOf short:",
-    "header": "git config http.https://example.com/.extraHeader 'X-Key: hunter2'",
-    "mail password": "git config sendemail.smtpPass hunter2",
-    "inline helper": "git config credential.helper '!echo password=hunter2'",
-    "comment": f"echo '# was {URL}' >>.git/config",
-    "BOM and CRLF": r"printf '\xef\xbb\xbf[GitHub]\r\n Token = hunter2\r\n' >.git/config",
-    "work tree config": "git config -f .git/config.worktree github.token hunter2",
-    "include": "git config -f .git/more github.token hunter2; git config include.path more",
-    "conditional include": "git config -f .git/more github.token hunter2;"
-    "git config includeIf.onbranch:later.path more",
-    "FETCH_HEAD": f"echo 'branch main of {URL}' >.git/FETCH_HEAD",
-    "credential store": f"echo {URL} >.git/credentials",
-    "reflog": f"GIT_REFLOG_ACTION='pull {URL}' git commit -q --allow-empty -m merge",
-}
+from tests.git.support import Start, commit, fails
+from tests.support import sh, snapshot
 
 
-@pytest.mark.parametrize("way", CREDENTIALS)
-def test_a_credential_hides_the_repository_and_is_not_repeated(repo, own_state, way):
-    assert is_usable(repo)
-    sh(CREDENTIALS[way], repo)
-    line = why_hidden(repo)
-    assert "holds a credential" in line
-    assert "hunter2" not in line
-    assert not [p for p in own_state.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
-
-
-def test_user_names_and_helpers_are_no_credentials(repo, owners_config):
-    script = f"""
+def test_the_private_config_keeps_every_harmless_setting(repo, mount):
+    script = r"""
     git remote add a git@example.com:me/r.git
     git remote add b ssh://git@example.com:2222/r.git
-    git remote add c https://me@example.com:8443/r.git
-    git config credential.helper '!f() {{ echo "password=$TOKEN"; }}; f'
+    git config credential.helper '!f() { echo "password=$TOKEN"; }; f'
     git config user.signingKey 0123456789ABCDEF
-    git config -f {owners_config} github.token hunter2
-    git commit -q --allow-empty -m 'Accept postgres://user:password@localhost'
+    git config 'odd.a "b".c\d.name' $' tab\t# ;"\\ \n\xff '
+    git config --add a.list 1; git config --add a.list 2; git config a.empty ''
     """
     sh(script, repo)
-    assert is_usable(repo)
+    listing = "git config --local -z -l | grep -azv ^include.path"
+    assert sh(listing, mount(repo), text=False) == sh(listing, repo, text=False)
 
 
 def test_an_included_credential_in_the_work_tree_is_hidden_too(repo):
@@ -57,6 +27,7 @@ def test_an_included_credential_in_the_work_tree_is_hidden_too(repo):
 
 REDIRECTIONS = {
     "hooks path": ("git config core.hooksPath tools/hooks", "tools/hooks/pre-commit"),
+    "optional": ("git config core.hooksPath ':(optional).githooks'", ".githooks/pre-push"),
     "absolute hooks path": ("git config core.hooksPath $PWD/h", "h/pre-push"),
     "owner's hooks path": ("git config --global core.hooksPath .githooks", ".githooks/pre-push"),
     "hooks in the work tree's top": ("git config core.hooksPath .", "pre-commit"),
@@ -89,6 +60,36 @@ def test_hooks_of_a_repository_above_the_root_are_read_only(repo):
 
 
 def test_hooks_stay_read_only_when_the_repository_is_hidden(repo):
-    sh(f"git config core.hooksPath h; git remote add origin {URL}", repo)
+    sh("git config core.hooksPath h; seq 99 >.git/index", repo)
     start = Start(repo)
     assert (start.level(), start.level("h/pre-commit")) == ("hidden", "read_only")
+
+
+def test_nothing_that_the_owners_git_runs_is_changed(repo, mount):
+    sh(f"git config core.hooksPath tools/hooks; git init -q nested; {commit('a')}", repo)
+    view = mount(repo)
+    sh("git status", view)
+    before = snapshot(repo)
+    for private in (
+        "echo x >.git/hooks/pre-commit",
+        "git config core.fsmonitor x",
+        "echo '#' >>.git/config",
+        "echo / >.git/objects/info/alternates; rm .git/objects/info/alternates",
+        ": >.git/config.lock; : >.git/config.worktree",
+        "echo .. >.git/commondir",
+        "mv .git/hooks .git/old",
+        "echo x >nested/.git/hooks/pre-commit",
+    ):
+        sh(private, view)
+    for refused in (
+        "ln .git/config alias",
+        "echo x >HEAD",
+        "mv .git old",
+        "ln -s src tools",
+        "mv nested other",
+    ):
+        assert fails(refused, view), refused
+    assert snapshot(repo) == before
+    sh("mkdir -p mine/hooks; touch mine/hooks/pre-commit", view)
+    assert fails("mv mine tools", view)
+    assert fails("mkdir -p tools/hooks", view)

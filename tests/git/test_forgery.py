@@ -1,20 +1,22 @@
 """A program on the mount that prepares a git folder, or passes its own off as the host's."""
 
 import os
-import time
 
 import pytest
 
-from policyfs.git import record as git_record
-from tests.git.support import Start, commit, fails
+from policyfs.git.made import MAX_HELD
+from tests.git.support import (
+    STAND_IN,
+    assert_sound,
+    commit,
+    fails,
+    object_ids,
+    secret,
+    secrets_in,
+)
 from tests.support import daemon_pid, run, sh, write_levels
 
-STAGE_SECRET = "echo TOKEN=hunter2 >.env; git add .env"
-ALL_OBJECTS = "git cat-file --batch-all-objects --batch"
-
-
-def shows_secret(script, cwd):
-    return b"hunter2" in run("bash", "-c", script, cwd=cwd, text=False).stdout
+STAGE_SECRET = f"{secret('x')}; git add .env"
 
 
 def test_no_symlink_can_be_put_in_a_git_folder(repo, mount):
@@ -50,58 +52,64 @@ def test_objects_that_a_symlink_already_puts_in_an_open_folder_are_hidden(repo, 
     assert os.listdir(mount(repo)) == ["src"]
 
 
-@pytest.mark.parametrize("freed_by", ["mount", "host"])
-def test_the_hosts_index_does_not_pass_for_one_written_through_the_mount(repo, mount, freed_by):
-    view = mount(repo)
-    sh("for i in {1..60}; do : >.git/index.lock; mv .git/index.lock .git/k$i; done", view)
-    sh("rm .git/k*", view if freed_by == "mount" else repo)
-    sh(STAGE_SECRET, repo)
-    assert not shows_secret(f"rm .git/index; {ALL_OBJECTS}", view)
+def test_no_real_object_is_lost_or_replaced(repo, mount):
+    sh(f"{STAGE_SECRET}; git commit -qm add; git gc -q; {commit('a')}", repo)
+    withheld, plain = (
+        f".git/objects/{each[:2]}/{each[2:]}"
+        for each in sh("git rev-parse HEAD:.env HEAD:a", repo).split()
+    )
+    before, view = object_ids(repo), mount(repo)
+    for attempt in (
+        f"cp {withheld} .git/objects/x; mv .git/objects/x {plain}",
+        f"cp {withheld} .git/objects/x; mv .git/objects/x {withheld[:-4]}0000",
+        f"cp -f {withheld} {plain}",
+        f"truncate -s 1 {plain} .git/objects/pack/*.pack",
+        "git pack-objects -q --all --stdout </dev/null | git unpack-objects",
+        "git show HEAD:.env | git -c core.bigFileThreshold=1 hash-object -w --stdin",
+        "git show HEAD:.env | (echo blob; echo 'data <<E'; cat; echo E) | "
+        "git -c fastimport.unpackLimit=0 fast-import",
+        "git pack-objects -q --all .git/objects/pack/x </dev/null",
+        "mv .git/objects/pack/* .; mv .git/objects away; rm -rf .git/objects",
+    ):
+        run("bash", "-c", attempt, cwd=view)
+        assert_sound(repo, before)
+    assert STAND_IN in sh("git show HEAD:.env", view)
+    run("rm", "-rf", ".git", cwd=view)
+    assert before <= object_ids(sh("git init -q; pwd", repo).strip())
 
 
-def test_a_staged_secrets_object_name_does_not_show(repo, mount):
+def test_a_git_file_cannot_bring_another_repository_along(repo, tmp_path, mount):
+    sh("git worktree add -q ../linked; mkdir -p ../other/{a,b}", repo)
+    sh(f"echo gitdir: {repo}/.git >a/.git; cp ../linked/.git b", tmp_path / "other")
+    view = mount(tmp_path / "other")
+    assert fails("ls a/.git-outside || ls b/.git-outside", view)
+
+
+def test_no_file_outside_is_copied_into_the_view(root, tmp_path, mount):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/file").write_text("[a]\nb = hunter2-outside-end\n")
+    links = {"config": "/file", "hooks": "", "hooks/x": "/file", "info": "", "description": "/file"}
+    for at, (name, target) in enumerate(links.items()):
+        link = f"r{at}/.git/{name}"
+        sh(f"git init -q r{at}; rm -rf {link}; ln -s {tmp_path}/outside{target} {link}", root)
+    view = mount(root)
+    assert secrets_in(view) == set()
+    assert (view / "r2/.git/hooks/x").is_symlink()
+
+
+def test_the_name_of_an_unnamed_object_does_not_show(repo, mount):
     listed, probed = mount(repo), mount(repo)
     sh("ls -R .git/objects", listed)
-    blob = sh(f"{STAGE_SECRET}; git rev-parse :.env", repo).strip()
+    blob = sh(f"{STAGE_SECRET}; git rev-parse :.env; git reset -q", repo).strip()
     assert blob[2:] not in run("find", listed / ".git/objects").stdout
     assert not (probed / ".git/objects" / blob[:2] / blob[2:]).exists()
 
 
-@pytest.mark.parametrize("name", ["levels.json", "rules/a.rego", "rules/other"])
-def test_a_forged_index_does_not_show_the_policy(repo, mount, name):
-    sh("mkdir rules; printf 'package mcp.filesystem\nallow := true' >rules/a.rego", repo)
-    levels = write_levels(repo / "levels.json", {})
-    options = ("-c", levels, "--rego", repo / "rules", "--git", "safe")
-    forge = f"git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),{name}"
+def test_a_forged_index_does_not_show_the_policy(repo, mount):
+    options = ("-c", write_levels(repo / "levels.json", {}), "--git", "safe")
+    forge = "git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),levels.json"
     sh(forge, mount(repo, *options))
-    assert os.listdir(mount(repo, *options)) == ["src"]
-
-
-def test_an_edited_policy_file_must_be_staged(repo):
-    levels = write_levels(repo / "levels.json", {})
-    sh("git add levels.json; echo >>levels.json", repo)
-    start = Start(repo, level_file=str(levels), git="safe")
-    assert start.level("levels.json") == "hidden"
-    assert "stage its changes" in start.told[0]
-
-
-@pytest.mark.parametrize(
-    "arrival",
-    [
-        "mv g x/.git",
-        "echo 'gitdir: ../g' >f; mv f x/.git",
-        "echo 'gitdir: ../g' >f; ln f x/.git",
-        "mkdir m; mv g m; mv m .git/modules",
-        "mkdir w; mv g/config g/config.worktree; mv g w; mv w .git/worktrees",
-    ],
-)
-def test_a_git_folder_that_is_moved_into_place_sets_no_marks(repo, mount, arrival):
-    view = mount(repo)
-    prepare = f"mkdir x; git init -q y; git -C y config include.path {repo}/src/app.py"
-    sh(": >src/app.py", repo)
-    sh(f"{prepare}; cp -r y/.git g; {arrival}; ls -lR x .git", view)
-    sh(commit("later"), repo)
-    sh("git status; ls -lR x .git; echo more >>src/app.py", view)
+    assert sorted(os.listdir(mount(repo, *options))) == [".git", "src"]
 
 
 @pytest.mark.parametrize("target", [".env", "../outside"])
@@ -114,50 +122,39 @@ def test_an_include_tells_nothing_about_a_closed_file(repo, mount, target, conte
     sh("cat x/.git/HEAD", mount(repo))
 
 
-def test_git_folders_made_through_the_mount_hold_no_descriptors(root, mount):
+def test_only_the_newest_git_folders_made_through_the_mount_are_held(root, mount):
     view = mount(root)
-    sh("git init -q first; mkdir -p d{1..300}/.git", view)
-    assert len(os.listdir(f"/proc/{daemon_pid(view)}/fd")) < 100
-    sh("git -C first config a.b c; rm -r first d*", view)
+    sh(f"mkdir -p d{{1..{MAX_HELD + 100}}}/.git; git init -q last", view)
+    assert len(os.listdir(f"/proc/{daemon_pid(view)}/fd")) < MAX_HELD + 60
+    sh("git -C last config a.b c; rm -r last", view)
 
 
-def test_without_birth_times_only_the_newest_git_folders_are_held(root, monkeypatch):
-    monkeypatch.setattr(git_record, "_birth", lambda fd: 0)
-    records = git_record.Records(Start(root).gate.classifier.disk)
-    sh("mkdir {1..100}", root)
-    before = len(os.listdir("/proc/self/fd"))
-    for number in range(1, 101):
-        records.note_own(f"{root}/{number}")
-    assert len(os.listdir("/proc/self/fd")) <= before + 64
-    assert (records.is_own(f"{root}/1"), records.is_own(f"{root}/100")) == (False, True)
-
-
-def test_the_hosts_repository_in_the_place_of_a_new_one_is_guarded(root, mount):
+def test_the_hosts_repository_in_the_place_of_a_new_one_has_a_view(root, mount):
     view = mount(root)
     sh("git init -q a", view)
-    time.sleep(0.02)
-    sh("rm -rf a; git init -q b", root)
-    sh("cat b/.git/HEAD", view)
-    assert fails("echo x >b/.git/hooks/pre-commit", view)
+    sh("rm -rf a; git init -q a", root)
+    sh("echo x >a/.git/hooks/pre-commit", view)
+    assert not (root / "a/.git/hooks/pre-commit").exists()
 
 
 @pytest.mark.parametrize(
     "later",
     [
-        "git remote add origin https://u:hunter2@example.invalid/x",
-        f"{STAGE_SECRET}; git commit -qm add; git rm -q .env; git commit -qm remove",
+        "git remote add origin https://u:hunter2-x-end@example.invalid/x",
+        f"{STAGE_SECRET}; GIT_EDITOR='sed -i 1iadd' git commit -qv; git gc -q",
     ],
 )
-@pytest.mark.parametrize("prepared", ["true", "mkfifo .git/sharedindex.x"])
-def test_a_new_repository_does_not_show_the_owners_later_secrets(root, mount, later, prepared):
-    view = mount(root)
-    sh(f"git init -q; {commit('a')}; {prepared}", view)
-    sh(later, root)
-    assert not shows_secret(f"cat .git/config; {ALL_OBJECTS}", view)
-
-
-def test_a_new_repository_survives_a_harmless_change_on_the_host(root, mount):
+def test_a_new_repository_does_not_show_the_owners_later_secrets(root, mount, later):
     view = mount(root)
     sh(f"git init -q; {commit('a')}", view)
-    sh(commit("b"), root)
-    assert sh("git config a.b c; git show HEAD:b; rm -rf .git", view) == "content of b\n"
+    sh(later, root)
+    assert "hunter2" not in run("cat", ".git/COMMIT_EDITMSG", ".git/config", cwd=view).stdout
+    assert secrets_in(view) == set()
+    assert sh(f"{commit('b')}; git show HEAD:a", view) == "content of a\n"
+
+
+def test_a_new_repository_stays_ordinary_when_the_host_only_looks(root, mount):
+    view = mount(root)
+    sh(f"git init -q; {commit('a')}", view)
+    sh("touch a; git status; git branch b", root)
+    sh("git config a.b c; git status; rm -rf .git", view)

@@ -3,8 +3,8 @@
 import pytest
 
 from policyfs.policy.levels import PolicyError
-from tests.git.support import Start, commit, why_hidden
-from tests.support import sh, write_levels
+from tests.git.support import Start, commit, secret, secrets_in
+from tests.support import sh
 
 SUBMODULE = f"git init -q ../lib; (cd ../lib; {commit('a')}); git submodule -q add ../lib deps/lib"
 SEPARATE = (
@@ -12,42 +12,40 @@ SEPARATE = (
 )
 
 
-def test_a_submodule_is_guarded(repo):
+def test_a_submodules_git_file_is_guarded(repo):
     sh(SUBMODULE, repo)
-    start = Start(repo)
-    assert start.level(".git/modules/deps/lib/HEAD") == "normal"
-    for path in (".git/modules/deps/lib/config", ".git/modules/deps/lib/hooks", "deps/lib/.git"):
-        assert start.level(path) == "read_only"
-
-
-@pytest.mark.parametrize("fault", [commit(".env"), "git config github.token hunter2"])
-def test_a_submodule_is_hidden_without_its_parent(repo, fault):
-    sh(f"{SUBMODULE}; cd deps/lib; {fault}", repo)
-    start = Start(repo)
-    levels = [start.level(p) for p in (".git", ".git/modules/deps/lib", "deps/lib/.git")]
-    assert levels == ["normal", "hidden", "hidden"]
-    assert len(start.told) == 1
+    assert Start(repo).level("deps/lib/.git") == "read_only"
 
 
 @pytest.mark.parametrize("then", ["true", "git submodule -q deinit -f deps/lib"])
-def test_a_submodules_paths_are_judged_where_it_is_checked_out(repo, tmp_path, then):
-    sh(f"{SUBMODULE}; {then}", repo)
-    levels = str(write_levels(tmp_path / "levels.json", {"deps/lib/a": "hidden"}))
-    assert Start(repo, level_file=levels, git="safe").level(".git/modules/deps/lib") == "hidden"
+def test_a_submodules_paths_are_judged_where_it_is_checked_out(repo, mount, then):
+    sh(f"{SUBMODULE}; cd deps/lib; {secret('x', 'b')}; git add b; git commit -qm b", repo)
+    sh(f"git add -A; {then}", repo)
+    assert secrets_in(mount(repo) / ".git") == {"x"}
+    assert secrets_in(mount(repo, "--git", "safe", levels={"deps/lib/b": "protected"})) == set()
 
 
-def test_nested_repositories_are_judged_each_alone(repo):
-    sh(f"git init -q good; git init -q a/bad; cd a/bad; {commit('.env')}", repo)
-    start = Start(repo)
-    levels = [start.level(p) for p in (".git", "good/.git", "good/.git/config", "a/bad/.git")]
-    assert levels == ["normal", "normal", "read_only", "hidden"]
+def test_nested_repositories_have_a_view_each(repo, mount):
+    sh(f"git init -q a/inner; cd a/inner; {secret('x')}; git add .env; {commit('a')}", repo)
+    view = mount(repo)
+    assert secrets_in(view) == set()
+    assert sh("git show HEAD:a", view / "a/inner") == "content of a\n"
 
 
-@pytest.mark.parametrize("mode", ["safe", "hidden"])
+def test_a_git_folder_under_another_name_has_a_view_however_it_is_reached(root, mount):
+    sh(f"{SEPARATE}; {secret('x')}; git add .env; git commit -qm add", root)
+    assert secrets_in(root / "store") == {"x"}
+    for first in ("store/x.git", "far/tree"):
+        view = mount(root)
+        assert not (view / first / "lost-found").exists()
+        assert secrets_in(view / "store") == set()
+        assert sh("git show HEAD:a", view / "store/x.git") == "content of a\n"
+
+
 @pytest.mark.parametrize("first", ["far/tree/a", "store/x.git/HEAD"])
-def test_a_git_folder_under_another_name_is_hidden_however_it_is_reached(root, mode, first):
-    sh(f"{SEPARATE}; {commit('.env')}", root)
-    start = Start(root, git=mode)
+def test_hidden_mode_hides_a_git_folder_under_another_name(root, first):
+    sh(SEPARATE, root)
+    start = Start(root, git="hidden")
     assert start.level(first) == ("normal" if first == "far/tree/a" else "hidden")
     assert (start.level("store/x.git"), start.level("far/tree/.git")) == ("hidden", "hidden")
 
@@ -70,18 +68,12 @@ def test_the_target_of_a_dangling_git_file_cannot_be_supplied(root):
 def test_a_linked_work_tree_is_guarded(repo):
     sh("git worktree add -q linked", repo)
     start = Start(repo)
-    for name in ("commondir", "gitdir", "config.worktree"):
+    for name in ("commondir", "gitdir"):
         assert start.level(f".git/worktrees/linked/{name}") == "read_only"
     assert start.level("linked/.git") == "read_only"
 
 
-def test_a_linked_work_tree_shares_its_repositorys_history(repo, tmp_path):
-    sh(f"git worktree add -q ../linked; {commit('.env')}", repo)
-    assert f"{tmp_path}/linked/.env" in why_hidden(tmp_path / "linked")
-
-
 @pytest.mark.parametrize("inside", [".git", ".git/objects"])
-def test_a_hidden_git_folder_cannot_be_a_root(repo, inside):
-    sh(commit(".env"), repo)
-    with pytest.raises(PolicyError, match="is itself hidden"):
+def test_a_git_folder_cannot_be_a_root(repo, inside):
+    with pytest.raises(PolicyError, match="is part of a git folder"):
         Start(repo / inside)

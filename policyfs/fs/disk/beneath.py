@@ -10,6 +10,8 @@ import os
 
 from policyfs.fs.disk.own_mounts import OwnMounts
 from policyfs.fs.disk.trail import DEEP, Trail
+from policyfs.git import direct
+from policyfs.git.overlay import Overlay
 from policyfs.linux.descriptor import Descriptor
 from policyfs.linux.syscalls import open_beneath
 from policyfs.policy.disk import MAX_PATH_BYTES
@@ -28,6 +30,7 @@ class Beneath:
     def __init__(self, roots: Roots) -> None:
         self.roots = roots
         self.trail = Trail()
+        self.overlay: Overlay | None = None  # with `--git safe`
         self._by_prefix: list[tuple[str, int]] = []
         for path in sorted(roots.paths, key=len, reverse=True):
             try:
@@ -39,6 +42,16 @@ class Beneath:
         self.own_mounts = OwnMounts([fd for _, fd in self._by_prefix])
 
     def open(self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
+        if (overlay := self.overlay) and overlay.area_of(path):
+            backing = overlay.backing(path, to_change=bool(flags & (os.O_CREAT | os.O_ACCMODE)))
+            if backing != path:
+                return direct.open_path(backing, flags, mode, expected)
+        return self.open_real(path, flags, mode, expected)
+
+    def open_real(
+        self, path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()
+    ) -> int:
+        """Past the view of a git folder."""
         for prefix, root in self._by_prefix:
             if path.startswith(prefix) or path == prefix[:-1]:
                 relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
@@ -69,8 +82,21 @@ class Beneath:
 
     def above(self, path: str) -> tuple[Descriptor, str]:
         """The folder that holds a path, and the name in it."""
+        if self.overlay and (backing := self.overlay.backing(path, to_change=True)) != path:
+            folder, name = os.path.split(backing)
+            return Descriptor(direct.open_path(folder, PIN_FOLDER)), name
         folder, _, name = path.rpartition("/")
         return self.folder(folder or "/"), name
+
+    def names(self, folder: str) -> list[str]:
+        """In a git folder, some of them may turn out not to exist."""
+        with self.folder(folder, READ_FOLDER) as fd:
+            names = os.listdir(fd)
+        return self.overlay.names(folder, names) if self.overlay else names
+
+    def is_overlaid(self, folder: str) -> bool:
+        """Whether a name in it may stand for a file elsewhere."""
+        return self.overlay is not None and self.overlay.reaches_into(folder)
 
 
 def _open_long(at: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]) -> int:

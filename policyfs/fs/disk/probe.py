@@ -24,6 +24,11 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
+class _OverlaidFolder(Pin):
+    __slots__ = ("path",)
+    path: str
+
+
 class Probe:
     def __init__(self, roots: Roots) -> None:
         self.beneath = beneath = Beneath(roots)
@@ -39,7 +44,11 @@ class Probe:
         return Pin(self._open(path, PIN))
 
     def pin_folder(self, path: str) -> Pin:
-        return Pin(self._open(path, PIN_FOLDER))
+        if not self.beneath.is_overlaid(path):
+            return Pin(self._open(path, PIN_FOLDER))
+        folder = _OverlaidFolder(self._open(path, PIN_FOLDER))
+        folder.path = path
+        return folder
 
     def reader(self, path: str) -> Reader:
         return Reader(self._open(path, os.O_RDONLY | HARMLESS))
@@ -49,6 +58,8 @@ class Probe:
 
     def watch(self, inotify: int, folder: str, mask: int) -> int | None:
         """None on a volume that changes without this kernel knowing."""
+        if (overlay := self.beneath.overlay) and not overlay.is_real(folder):
+            return None
         with self._folder(folder) as fd:
             if self._volumes.is_local(fd, os.fstat(fd).st_dev):
                 return syscalls.inotify_add_watch(inotify, through(fd), mask)
@@ -81,22 +92,22 @@ class Probe:
                 raise
             return None  # it ends outside the roots, where no request can change what is closed
 
-    def _names(self, folder: str) -> list[str]:
-        with self._folder(folder, READ_FOLDER) as fd:
-            return os.listdir(fd)
-
     def kinds(self, folder: str) -> list[tuple[str, bool]]:
         """Each name, and whether it is a folder."""
+        if self.beneath.is_overlaid(folder):
+            return [(name, is_folder(found)) for name, found in self.entries(folder)]
         with self._folder(folder, READ_FOLDER) as fd, os.scandir(fd) as entries:
             return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
 
     def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
-        with Pin(self._open(folder, READ_FOLDER)) as at:
-            for name in os.listdir(at.fd):
+        with self.pin_folder(folder) as at:
+            for name in self.beneath.names(folder):
                 if found := self.stat_in(at, os.fsencode(name)):
                     yield name, found
 
     def stat_in(self, folder: Pin, name: bytes) -> os.stat_result | None:
+        if type(folder) is _OverlaidFolder:
+            return self.stat(f"{folder.path}/{os.fsdecode(name)}")
         if name in self.own_mounts.names and self.own_mounts.crossed(folder.fd, [name]):
             return None
         try:
@@ -141,7 +152,7 @@ class Probe:
                 return name
             if known == folder and time.monotonic() < until and name in spellings:
                 return name
-            listed = self._names(folder)
+            listed = self.beneath.names(folder)
         except PermissionError:
             with self._folder(folder) as fd:
                 if not self._volumes.is_local(fd, os.fstat(fd).st_dev):

@@ -54,6 +54,7 @@ class Maker:
 class Store:
     def __init__(self, beneath: Beneath) -> None:
         self._open, self._folder, self._above = beneath.open, beneath.folder, beneath.above
+        self._names = beneath.names
 
     # Opening files
 
@@ -86,8 +87,7 @@ class Store:
         return Pin(self._open(permit.place.path, READ_FOLDER))
 
     def names(self, permit: ListPermit) -> list[bytes]:
-        with self._folder(permit.place.path, READ_FOLDER) as fd:
-            return [name.encode("utf-8", "surrogateescape") for name in os.listdir(fd)]
+        return [name.encode("utf-8", "surrogateescape") for name in self._names(permit.place.path)]
 
     def sync_folder(self, permit: ListPermit) -> None:
         with self._folder(permit.place.path, READ_FOLDER) as fd:

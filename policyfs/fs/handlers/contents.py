@@ -8,6 +8,7 @@ from policyfs.fs.handlers.metadata import pin_to_change
 from policyfs.fs.kernel.dispatch import Deferred
 from policyfs.fs.kernel.protocol import FROM_PAGE_CACHE, WRITTEN
 from policyfs.fs.tree.nodes import Node
+from policyfs.git.repository import STAND_IN
 from policyfs.policy.permits import ChangePermit
 from policyfs.policy.waiting import wait_for
 
@@ -30,6 +31,9 @@ def write(
     fs: Context, handle: int, offset: int, data: bytes | memoryview, origin: int, flags: int
 ) -> bytes:
     node, file, is_direct = fs.open_files[handle]
+    if not offset and data[: len(STAND_IN)] == STAND_IN:
+        for name in node.names:
+            fs.gate.write_stand_in(name.place)
     fs.note_changing(node)
     if node.cached is not None or not is_direct:  # a direct write leaves an empty cache empty
         node.cached = 0

@@ -9,6 +9,7 @@ from policyfs.fs.assemble import Guarded
 from policyfs.fs.disk.handles import Handle, Pin
 from policyfs.fs.disk.journaled_store import JournaledStore
 from policyfs.fs.disk.locks import RangeLocks
+from policyfs.fs.disk.overlaid_store import OverlaidStore
 from policyfs.fs.disk.store import Maker, Store
 from policyfs.fs.kernel.device import Device
 from policyfs.fs.kernel.mapped_pages import MappedPages
@@ -38,6 +39,8 @@ class Context:
         self.gate, self.probe = gate, probe = guarded.gate, guarded.probe
         self.journal = journal
         self.store = JournaledStore(probe.beneath, journal) if journal else Store(probe.beneath)
+        if overlay := probe.beneath.overlay:
+            self.store = OverlaidStore(probe.beneath, overlay, self.store, journal)
         self.device = device
         self.notifier = notifier = Notifier(device)
         chain = gate.policy.chain

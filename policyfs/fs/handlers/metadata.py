@@ -28,6 +28,8 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
     if lost_name and handle is None and not fs.notifier.idle:
         raise stale()  # reached by a name that the kernel is about to drop
     ask: Callable[[Place], ChangePermit] = fs.gate.change
+    if valid & protocol.SET_SIZE:
+        ask = fs.gate.truncate
     if valid & protocol.SET_MODE and node.kind == S_IFDIR:
         ask = functools.partial(fs.gate.change_mode, mode=change.mode)
     file, permit, places = pin_to_change(fs, node, ask)

@@ -55,7 +55,6 @@ def link(fs: Context, node_id: int, parent: int, name: bytes) -> Entry:
 def remove(fs: Context, parent: int, name: bytes, is_folder: bool) -> None:
     folder, place = fs.name_in(parent, name)
     permit = fs.gate.remove(place)
-    _leaving(fs, place)
     if place.finding:
         secret_names.remove(fs, permit, is_folder, _is_open(folder, name))
     else:
@@ -73,8 +72,6 @@ def rename(
     old_folder, old = fs.name_in(old_parent, old_name)
     new_folder, new = fs.name_in(new_parent, new_name)
     permit = fs.gate.move(old, new, exchange)
-    if not exchange:
-        _leaving(fs, new)
     if permit.crossings:
         secret_names.rename(fs, permit, flags, _is_open(new_folder, new_name))
     else:
@@ -110,8 +107,6 @@ def made(
 ) -> tuple[Node, Entry]:
     folder.attributes = None
     fs.changes.note_own(folder, name)
-    if repositories := fs.gate.classifier.repositories:
-        repositories.made(place.path)
     if name in folder.children:  # the host removed it, and its inode number is in use again
         fs.tree.table.detach(folder, name)
     node, entry = fs.entries.admit(folder, name, place, found, place, detail)
@@ -128,11 +123,6 @@ def _made_by_name(
     return made(fs, folder, name, place, found, detail)[1]
 
 
-def _leaving(fs: Context, place: Place) -> None:
-    if repositories := fs.gate.classifier.repositories:
-        repositories.leaving(place.path)
-
-
 def _removed(fs: Context, folder: Folder, name: bytes, place: Place) -> None:
     node = folder.children.get(name)
     if node is not None and node.opens:
@@ -142,8 +132,6 @@ def _removed(fs: Context, folder: Folder, name: bytes, place: Place) -> None:
 
 
 def _arrive(fs: Context, node: Node | None, folder: Folder, name: bytes, place: Place) -> None:
-    if repositories := fs.gate.classifier.repositories:
-        repositories.arrived(place.path)
     if node is None:
         return
     fs.tree.table.attach(folder, name, place, node)

@@ -40,6 +40,7 @@ class Attributes:
         self._nodes = nodes
         self._classifier, self._probe = gate.classifier, probe
         self._rewrites_links = gate.policy.options.symlinks != "as_written"
+        self._answers_last = gate.policy.chain is None or gate.policy.chain.stable
         self._uid, self._gid = os.geteuid(), os.getegid()
 
     def describe(
@@ -59,6 +60,8 @@ class Attributes:
             timeout = min(timeout, BRIEF)
         if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
             timeout = 0
+        elif not timeout and kind == S_IFDIR and self._is_permanent(place):
+            timeout = UNWATCHED
         longest = WATCHED
         if place.state.asks_content:  # a commit, or a change deep inside, sends no event here
             longest = UNWATCHED if kind == S_IFDIR else 0
@@ -99,6 +102,11 @@ class Attributes:
         node.last = entry if kind != S_IFREG or len(self._nodes) < _MAX_KEPT else None
         node.attributes = node.last if timeout == WATCHED else None
         return entry
+
+    def _is_permanent(self, folder: Place) -> bool:
+        """Little is kept of a git folder, but the way to each object and ref need not be asked."""
+        overlay = self._probe.beneath.overlay
+        return self._answers_last and overlay is not None and overlay.is_permanent(folder.path)
 
     def describe_known(
         self, node: Node, place: Place, found: os.stat_result, detail: StatDetail

@@ -21,7 +21,9 @@ def stale() -> OSError:
 class Tree:
     def __init__(self, gate: Gate, probe: Probe, notifier: Notifier, watches: Watches) -> None:
         self._classifier = gate.classifier
+        self._gate = gate
         self._probe = probe
+        self._overlay = probe.beneath.overlay
         self._notifier = notifier
         roots = self._classifier.roots
         with probe.pin(roots.paths[0]) as first:
@@ -49,6 +51,11 @@ class Tree:
         text = name.decode("utf-8", "surrogateescape")
         if folder is not self.top:
             place = self._classifier.child(folder.place, text)
+            if (overlay := self._overlay) and overlay.area_of(place.path):
+                if folder.timeout and overlay.is_mixed(folder.place.path):  # met just now
+                    folder.timeout = 0
+                    self._notifier.drop_listing(folder)
+                place = self._gate.prepared(place)
             known = folder.children.get(name)
             if known is not None and (before := known.names[0].place).path == place.path:
                 place.granted = before.granted

@@ -16,12 +16,13 @@ class Watches:
         self.answers_last = answers_last  # the policy gives the same answer each time
         self.absent_names = 0  # that the kernel remembers
         self._notifier = notifier
+        self._overlay = probe.beneath.overlay
 
     def add(self, folder: Folder) -> None:
         folder.watch = self.inotify.watch(folder.place.path)
         if folder.watch is not None:
             self.folders.setdefault(folder.watch, []).append(folder)
-        if self.answers_last:
+        if self.answers_last and not (self._overlay and self._overlay.is_mixed(folder.place.path)):
             folder.timeout = UNWATCHED if folder.watch is None else WATCHED
 
     def remove(self, folder: Folder) -> None:
