@@ -76,7 +76,9 @@ class Attributes:
         else:
             if isinstance(node, Folder):
                 timeout = min(node.timeout, longest)
-                if link_count > 2:
+                if link_count > 2 and self._probe.beneath.is_overlaid(place.path):
+                    link_count = 1  # not known, as on btrfs
+                elif link_count > 2:
                     link_count = max(2, link_count - self._count_hidden_folders(node))
             elif kind == S_IFLNK and self._rewrites_links and folder is not None:
                 size = self._link_size(folder, place) or size
