@@ -15,7 +15,7 @@ from policyfs.git.verdicts import Verdicts
 from policyfs.policy.levels import REDACTED, Level
 from policyfs.policy.secrets import content
 
-RECORD = "policyfs-withheld"
+RECORD, _RECORD_VERSION = "policyfs-withheld", b"version 1"
 _QUIET_SECONDS, _PROGRESS_SECONDS = 1, 4
 
 
@@ -103,7 +103,8 @@ class History:
         if new := set(blobs) - self._taken:
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
             with open(direct.open_path(f"{self._folder}/{RECORD}", flags, 0o600), "wb") as file:
-                file.write(b"\n" + as_lines(new))
+                is_new = not os.fstat(file.fileno()).st_size
+                file.write(as_lines([_RECORD_VERSION if is_new else b"", *new]))
             self._taken |= new
 
     def note_staged(self, names: Iterable[Name]) -> None:

@@ -170,6 +170,12 @@ def test_a_second_name_frees_a_blob_neither_now_nor_later(repo, mount, own_state
     assert f"{CANARY}-x" in sh(f"git cat-file blob {blob}", repo)
 
 
+def test_a_stored_record_of_withheld_blobs_still_counts(repo, mount):
+    sh("echo a >a; git add a; git commit -qm a; rm a", repo)
+    sh(f"cp {os.path.dirname(__file__)}/withheld-v1 .git/policyfs-withheld", repo)
+    assert STAND_IN in sh("git show HEAD:a", mount(repo))
+
+
 def test_a_staged_secret_does_not_become_a_fixture_by_being_committed(repo, mount):
     sh(f"{secret('fixture', 'tests/a/.env')}; git add tests; git commit -qm add", repo)
     sh(f"{secret('stashed', 'tests/b/.env')}; git stash -qu; git stash apply -q", repo)
