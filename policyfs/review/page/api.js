@@ -1,14 +1,15 @@
 // Calls to the server. The key in the link works once, and is exchanged for a token.
 
-export class SignedOut extends Error {}
+export class Failed extends Error {}
+export class SignedOut extends Failed {}
 
 async function post(name, body, secret) {
   const headers = { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" };
   const response = await fetch(`api/${name}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
-    throw new Error("policyfs review has stopped. Start it again, and open its new link.");
+    throw new Failed("policyfs review has stopped. Start it again, and open its new link.");
   });
   const answer = await response.json().catch(() => ({ error: "policyfs review has failed; its terminal says why." }));
-  if (!response.ok) throw new (response.status === 401 ? SignedOut : Error)(answer.error);
+  if (!response.ok) throw new (response.status === 401 ? SignedOut : Failed)(answer.error);
   return answer;
 }
 

@@ -1,6 +1,6 @@
 // The frame: the list of runs, the heading, the tabs and the keys. It asks for news every second.
 
-import { SignedOut, call, latestOnly, signIn } from "./api.js";
+import { Failed, SignedOut, call, latestOnly, signIn } from "./api.js";
 import { tree as changeTree, showChanges } from "./changes.js";
 import { byId, draw, empty, fill, h, number, tally, total } from "./dom.js";
 import { showRefused } from "./refused.js";
@@ -194,7 +194,10 @@ byId("theme").onclick = toggleTheme;
 byId("show-keys").onclick = KEYS["?"];
 byId("close-keys").onclick = () => byId("keys").close();
 byId("trouble").onclick = () => (byId("trouble").hidden = true);
-addEventListener("unhandledrejection", (event) => report(event.reason));
+addEventListener("unhandledrejection", (event) => {
+  report(event.reason);
+  if (event.reason instanceof Failed) event.preventDefault();
+});
 addEventListener("hashchange", () => location.reload()); // a new link was pasted into this tab
 
 const wanted = new URLSearchParams(location.hash.slice(1));
