@@ -20,6 +20,8 @@ _CAPABILITY_VERSION_3, _AT_FDCWD = 0x20080522, -100
 _TIMES = struct.Struct("qqqq")
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 1 << 2
 _PR_SET_PDEATHSIG, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 1, 47, 2
+_MAX_HANDLE_BYTES = 128
+_FILE_HANDLE = struct.Struct(f"Ii{_MAX_HANDLE_BYTES}s")
 _CLONE_NEWNET = 0x40000000
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -92,6 +94,14 @@ def device_of(fd: int) -> str:
     if _libc.statx(fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0, statx):
         _fail()
     return "{}:{}".format(*struct.unpack_from("II", statx, _STATX_DEVICE_AT))
+
+
+def file_handle(fd: int) -> bytes | None:
+    """Names the inode and its generation. None where the filesystem has no handles."""
+    handle = ctypes.create_string_buffer(_FILE_HANDLE.pack(_MAX_HANDLE_BYTES, 0, b""))
+    if _libc.name_to_handle_at(fd, b"", handle, ctypes.byref(ctypes.c_int()), _AT_EMPTY_PATH):
+        return None
+    return handle.raw
 
 
 def inotify_init() -> int:

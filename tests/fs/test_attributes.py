@@ -26,6 +26,18 @@ def test_each_time_can_be_set_alone_and_on_a_link(folder):
     assert sh("stat -c '%X %Y' f; stat -c %Y l", folder) == "2 3\n4\n"
 
 
+def test_looking_at_a_link_leaves_the_access_time_that_it_was_given(sides):
+    sh("ln -s f l; touch -hd @4 l; stat --cached=never l", sides.view)
+    assert (sides.host / "l").lstat().st_atime == 4
+
+
+def test_a_new_link_in_an_old_ones_inode_has_its_own_text(sides):
+    for number in range(20):
+        (sides.host / "l").symlink_to(f"to{number:02}")
+        assert os.readlink(sides.view / "l") == f"to{number:02}"
+        (sides.view / "l").unlink()
+
+
 @pytest.mark.parametrize(
     "change", ["echo >>d/f", ": >d/f", "touch d/g", "rm d/f", "mv d/f g", "mkdir d/e", "ln d/f d/g"]
 )

@@ -12,6 +12,7 @@ from stat import S_ISDIR, S_ISREG
 
 from policyfs.fs.disk.beneath import HARMLESS, PIN, PIN_FOLDER, READ_FOLDER, Beneath
 from policyfs.fs.disk.handles import Pin, Reader
+from policyfs.fs.disk.link_texts import LinkTexts
 from policyfs.fs.disk.volumes import Volumes
 from policyfs.linux import syscalls
 from policyfs.linux.descriptor import Descriptor
@@ -37,6 +38,7 @@ class Probe:
         self._open, self._folder = beneath.open, beneath.folder
         self._roots = roots
         self._volumes = Volumes()
+        self._link_texts = LinkTexts(self._volumes)
         self._spellings: tuple[str, float, dict[str, str]] = ("", 0, {})
         self._slash = os.open("/", PIN_FOLDER)
 
@@ -79,7 +81,7 @@ class Probe:
         try:
             if is_inside:
                 with Descriptor(self._open(path, PIN)) as fd:
-                    return os.readlink("", dir_fd=fd)
+                    return self._link_texts.of(fd)
             # A link may leave the roots and come back. Those in /proc would mean the daemon's own.
             names = os.fsencode(path).split(b"/")[1:]
             if path.startswith("/proc/") or self.own_mounts.crossed(self._slash, names):
