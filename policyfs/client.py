@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from policyfs.linux import mounts, syscalls
@@ -104,6 +104,15 @@ class Mount:
         did before. rm, rename, symlink and readlink do not follow a link in the last place.
         """
         return Allowed(**self._exchange([operation, path, destination, recursive, encoding]))
+
+    def listings(self, path: str, not_entered: Iterable[str] = ()) -> dict[str, list[list[Any]]]:
+        """Of some of the folders at and below a path, by real path; the rest must be opened.
+
+        A row is a name, whether it is a folder, and its level unless that is normal.
+        """
+        answer = self._exchange(["listings", path, "/".join(not_entered), None, None])
+        listings: dict[str, list[list[Any]]] = answer["listings"]
+        return listings
 
     def trash(self, path: str, recursive: bool = False) -> None:
         self._act(["trash", path, None, recursive, None])

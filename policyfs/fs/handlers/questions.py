@@ -16,6 +16,7 @@ from policyfs import __version__
 from policyfs.audit import AuditLog
 from policyfs.fs.disk.trash import Trash
 from policyfs.fs.handlers.context import Context
+from policyfs.fs.handlers.subtrees import listings_from
 from policyfs.fs.kernel.protocol import Request
 from policyfs.fs.tree.nodes import Node
 from policyfs.policy import exact
@@ -91,6 +92,8 @@ class Questions:
         try:
             if request.operation == "settle":
                 return {}
+            if request.operation == "listings":
+                return self._listings(request, caller)
             if request.operation in _ACTIONS:
                 if held is None or caller.uid != os.geteuid():
                     raise OSError(errno.EPERM, "only the mount's own user may do that")
@@ -117,6 +120,12 @@ class Questions:
             "destination": target and target.path,
             "level": place.level.label,
         }
+
+    def _listings(self, request: exact.Request, caller: Request) -> dict[str, Any]:
+        if caller.uid != os.geteuid():  # the kernel checks others against each folder's mode
+            raise OSError(errno.EPERM, "only the mount's own user may do that")
+        top = exact.resolve(self._gate, "readdir", request.path, self._walk_for(caller))
+        return {"listings": listings_from(self._fs, top, (request.destination or "").split("/"))}
 
     def _about_changes(self, request: exact.Request, caller: Request) -> dict[str, Any]:
         from policyfs.fs.handlers.own_changes import OwnChanges

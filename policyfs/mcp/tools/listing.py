@@ -1,4 +1,6 @@
 import contextlib
+import errno
+import os
 import unicodedata
 from json.encoder import encode_basestring
 from typing import Annotated, Literal, NamedTuple
@@ -7,7 +9,18 @@ from pydantic import Field
 
 from policyfs.mcp import globs, limits
 from policyfs.mcp.errors import Truncated, shown
-from policyfs.mcp.folders import NORMAL, Entry, Folder, asked_folder, mark, too_many_entries
+from policyfs.mcp.folders import (
+    NORMAL,
+    PROTECTED,
+    UNLISTABLE,
+    Entry,
+    Folder,
+    Listings,
+    asked_folder,
+    check_depth,
+    mark,
+    too_many_entries,
+)
 from policyfs.mcp.registry import READS, Path, Patterns, Result, text_block, tool
 from policyfs.mcp.workspace import Workspace
 
@@ -108,9 +121,12 @@ def directory_tree(
     directory), a directory has children, and a restricted entry has a level. Symlinks are not
     followed. Exclude large directories such as node_modules."""
     anywhere = [f"**/{pattern}" for pattern in excludePatterns if "*" not in pattern]
-    tree = _Tree(globs.any_of([*excludePatterns, *anywhere]) if excludePatterns else None)
-    with asked_folder(space, path) as folder:
-        text = tree.render(folder, "", "\n")
+    excluded = globs.any_of([*excludePatterns, *anywhere]) if excludePatterns else None
+    names = {pattern.strip("*/") for pattern in excludePatterns}
+    tree = _Tree(Listings(space, [name for name in names if "/" not in name]), excluded)
+    with space.attempt("scandir", path) as (path,):
+        top = space.ask("readdir", path)
+        text = tree.render(top.path, top.level, "", "\n")
     if tree.truncated is None:
         return text
     note = tree.truncated.note()  # apart from the JSON, which stays valid
@@ -120,35 +136,46 @@ def directory_tree(
 class _Tree:
     """Writes the JSON as it walks: json.dumps with an indent would take longer than the walk."""
 
-    def __init__(self, excluded: globs.Matcher | None) -> None:
+    def __init__(self, listings: Listings, excluded: globs.Matcher | None) -> None:
+        self._listings = listings
         self._excluded = excluded
         self._room = limits.RESULT_ENTRIES
         self.truncated: Truncated | None = None
 
-    def render(self, folder: Folder, relative: str, margin: str) -> str:
+    def render(self, path: str, own_level: str, relative: str, margin: str) -> str:
         items: list[str] = []
         inner, excluded = margin + "    ", self._excluded
         opening, closing = f'{margin}  {{{inner}"name": ', f"{margin}  }}"
         try:
-            for entry in folder.entries():
-                if excluded and excluded(relative + entry.name):
+            for row in self._listings.rows(path, own_level):
+                name, level = row[0], row[2] if len(row) > 2 else NORMAL
+                if excluded and excluded(relative + name):
                     continue
                 if not self._room:
                     raise too_many_entries()
                 self._room -= 1
-                name, level = encode_basestring(shown(entry.name)), folder.level(entry)
+                start = opening + encode_basestring(shown(name))
                 end = closing if level == NORMAL else f',{inner}"level": "{level}"{closing}'
-                if not entry.is_dir(follow_symlinks=False):
-                    items.append(f'{opening}{name},{inner}"type": "file"{end}')
+                if not row[1]:
+                    items.append(f'{start},{inner}"type": "file"{end}')
                     continue
-                children = f'[],{inner}"unreadable": true'
-                if below := folder.enter_if_listable(entry, level):
-                    with below:
-                        children = self.render(below, f"{relative}{entry.name}/", inner)
-                kind = f'{inner}"type": "directory",{inner}"children": {children}'
-                items.append(f"{opening}{name},{kind}{end}")
+                children = self._children(os.path.join(path, name), level, relative + name, inner)
+                items.append(
+                    f'{start},{inner}"type": "directory",{inner}"children": {children}{end}'
+                )
                 if self.truncated:
                     break
         except Truncated as truncated:
             self.truncated = truncated
         return f"[{','.join(items)}{margin}]" if items else "[]"
+
+    def _children(self, path: str, level: str, relative: str, margin: str) -> str:
+        if level != PROTECTED:
+            check_depth(relative.count("/"))
+            try:
+                return self.render(path, level, f"{relative}/", margin)
+            except OSError as error:
+                # ELOOP: a symlink has just taken the folder's place.
+                if not isinstance(error, UNLISTABLE) and error.errno != errno.ELOOP:
+                    raise
+        return f'[],{margin}"unreadable": true'
