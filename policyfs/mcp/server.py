@@ -6,6 +6,7 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server
@@ -120,7 +121,8 @@ def serve(
         "notifications/roots/list_changed", types.NotificationParams, handlers.clients.roots_changed
     )
     try:
-        asyncio.run(_until_signal(transport(server)))
+        # Under asyncio.run, the SDK would work out its event loop twenty times for each call.
+        anyio.run(_until_signal, transport(server))
     finally:
         handlers.workers.finish()
 

@@ -1,7 +1,11 @@
 """--allow-other enforces file modes for each caller."""
 
+import errno
+import json
+
 import pytest
 
+from policyfs.client import Mount
 from tests.support import run, sh
 
 pytestmark = pytest.mark.root
@@ -40,3 +44,12 @@ def test_another_users_write_clears_the_set_id_bits(view, change):
 def test_acls_are_enforced_and_inherited(view):
     sh("mkdir d; setfacl -dm u:1234:rw,o::- d; echo text >d/f", view)
     assert as_other("echo more >>d/f; cat d/f", view).stdout == "text\nmore\n"
+
+
+def test_only_the_mounts_own_user_gets_many_listings_at_once(view):
+    sh("mkdir -m 700 d; touch d/private", view)
+    with Mount(str(view.parent)) as mount:
+        question = f'["listings","{mount.roots[0].path}/{view.name}",null,null,null]'
+    script = f"getfattr --only-values -n 'system.policyfs.ask.{question}' ."
+    assert "private" in run("sh", "-c", script, cwd=view).stdout
+    assert json.loads(as_other(script, view).stdout)["errno"] == errno.EPERM

@@ -9,7 +9,7 @@ from pydantic import Field
 from policyfs.linux.paths import is_within
 from policyfs.mcp import globs, limits, ripgrep
 from policyfs.mcp.errors import ToolError, Truncated, shown
-from policyfs.mcp.folders import Folder, asked_folder, mark, too_many_entries
+from policyfs.mcp.folders import UNLISTABLE, Folder, asked_folder, mark, too_many_entries
 from policyfs.mcp.registry import READS, Path, Pattern, Patterns, tool
 from policyfs.mcp.workspace import Workspace
 
@@ -43,7 +43,8 @@ def search_files(
                 lines.append(shown(folder.prefix + entry.name) + mark(folder.level(entry)))
             descends = entry.is_dir(follow_symlinks=False) and folder.depth < deepest
             if descends and (below := folder.enter_if_listable(entry, folder.level(entry))):
-                with below:
+                # The kernel may open a folder without asking, and deny only its listing.
+                with below, contextlib.suppress(*UNLISTABLE):
                     visit(below, below_path + "/")
 
     with asked_folder(space, path) as top:
