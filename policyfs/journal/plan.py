@@ -1,46 +1,22 @@
 """Decides what an undo will do to each path, and which paths it must leave alone."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Collection, Sequence
 from stat import S_IFDIR
-from typing import NamedTuple
 
-from policyfs.journal import content
 from policyfs.journal.changes import moves_in, net_spans
-from policyfs.journal.content import Contents, Recipe, Unavailable
-from policyfs.journal.disk import is_listed, open_path, state_at, walk
+from policyfs.journal.content import Contents, Unavailable
+from policyfs.journal.disk import is_listed, open_path, state_at
 from policyfs.journal.folders import object_store_of
 from policyfs.journal.history import History, Item, Span
-from policyfs.journal.log import State, key_of
+from policyfs.journal.log import State
+from policyfs.journal.sources import REFUSED, Source, Sources, Step
 from policyfs.linux.paths import is_within
 from policyfs.policy.names import fold
 
 CHANGED_SINCE = "someone changed it after the run did"
 CHANGED_BETWEEN = "someone changed it between the run's changes, so it goes back to their version"
-REFUSED = "the policy does not allow it"
-
-
-class Step(NamedTuple):
-    found: State | None  # what is there now
-    target: Item | None  # its first state is what will be there
-
-    @property
-    def verb(self) -> str:
-        return "remove" if self.target is None else "restore" if self.found is None else "revert"
-
-    @property
-    def keeps_folder(self) -> bool:
-        found, target = self
-        return bool(found and target and found.is_folder and target.first.is_folder)
-
-
-class Source(NamedTuple):
-    """Where an item comes back from."""
-
-    live: str | None  # a name of the item itself, which is then changed back in place
-    recipe: Recipe | None  # for a regular file
 
 
 class Plan:
@@ -61,9 +37,11 @@ class Plan:
         self._permitted = permitted
         self._contents = Contents(history)
         self._net = net_spans(history, self._contents)
-        self._survivors: dict[int, str] | None = None
 
         self._net = {path: spans for path, spans in self._net.items() if not self._stays(path)}
+        self._finder = Sources(
+            history, self._contents, self._net, self.steps, self._look, force, permitted
+        )
         chosen = self._choose(paths)
         self.unchosen = self._net.keys() - chosen
         for path in chosen:
@@ -158,7 +136,7 @@ class Plan:
         self.sources = {}
         for item, paths in wanted.items():
             try:
-                self.sources[item] = self._source(item, paths)
+                self.sources[item] = self._finder.of(item, paths)
             except (Unavailable, PermissionError) as error:
                 for path in paths:
                     self._leave(path, getattr(error, "strerror", None) or str(error))
@@ -208,70 +186,6 @@ class Plan:
         earlier = next((each for each in befores if each and each.first.is_folder), Item(now))
         self.steps[folder] = Step(found, earlier)
         return True
-
-    def _source(self, item: Item, paths: list[str]) -> Source:
-        if item.lost:
-            raise Unavailable("the journal's records of it are damaged")
-        holders = self._contents.holders.get(item, [])
-        if self._permitted is not None and any(each not in self._permitted for each in holders):
-            raise Unavailable(REFUSED)
-        live = self._live_name(item, paths, holders)
-        if item.first.links > 1 and not live and (twin := self._restored_twin(item)):
-            return Source(twin, Recipe(item.first.size, [], None))
-        if not item.first.is_file:
-            return Source(live, None)
-        found = self._look(live) if live else None
-        pieces = content.pieces_of(item)
-        if found and item.is_at(found):
-            recipe = Recipe(item.first.size, pieces, None)
-        else:
-            recipe = self._contents.earlier(item, anyhow=self._force)
-            if live and recipe.base and recipe.base.file.startswith("//"):
-                recipe = recipe._replace(base=None)  # it is that file, with someone's edits
-        content.verify(recipe)
-        return Source(live, recipe)
-
-    def _live_name(self, item: Item, paths: list[str], holders: list[str]) -> str | None:
-        """A name that the item has now, if changing that file back harms no other path."""
-        for path in dict.fromkeys([*paths, *holders]):
-            step = self.steps.get(path)
-            found = step.found if step else self._look(path)
-            if not found or not found.is_same_kind(item.first):
-                continue
-            is_it = path in holders and item.is_at(found)
-            if step and found.is_file and not is_it:
-                is_forced = self._force and not content.is_whole(item, content.pieces_of(item))
-                is_it = (path in holders and is_forced) or (
-                    found.key == item.last.key and path in paths and found.links > 1
-                )
-            if is_it and (step or self.history.paths[path][-1].before is item):
-                return path
-        if item.first.links > len(paths) and not item.kept and self._permitted is None:
-            return self._survivor(item)
-        return None
-
-    def _restored_twin(self, item: Item) -> str | None:
-        """Another of the item's names that an earlier undo has brought back."""
-        for path in self._contents.names_of([Span(item, None)]):
-            spans, found = self.history.paths[path], self._look(path)
-            is_back = spans[0].before is item and path not in self._net and self.may_change(path)
-            if is_back and found and found.is_file and item.first.looks_like(found):
-                return path
-        return None
-
-    def _survivor(self, item: Item) -> str | None:
-        """A hard link that the run never used, and so the log does not know."""
-        if self._survivors is None:
-            self._survivors = {}
-            keys = {step.target.last.key for step in self.steps.values() if step.target}
-            for root in self.history.run.roots:
-                with contextlib.suppress(OSError):
-                    for path, _, found in walk(open_path, root, skips_closed=True):
-                        if key_of(found) in keys and path not in self._net:
-                            self._survivors[key_of(found)] = path
-        survivor = self._survivors.get(item.last.key)
-        state = self._look(survivor) if survivor else None
-        return survivor if state and item.is_at(state) else None
 
     def may_change(self, path: str) -> bool:
         permitted = self._permitted is None or path in self._permitted

@@ -12,9 +12,10 @@ from policyfs.journal import runs
 from policyfs.journal.changes import Change, Counts, changes_in, net_spans
 from policyfs.journal.content import Contents
 from policyfs.journal.history import History
-from policyfs.journal.plan import Plan, Step
+from policyfs.journal.plan import Plan
 from policyfs.journal.recorder import Recorder
 from policyfs.journal.runs import Run
+from policyfs.journal.sources import Step
 from policyfs.journal.undo import Busy, Outcome, undo
 from policyfs.linux.paths import is_within
 from policyfs.policy import exact
