@@ -7,7 +7,7 @@ from stat import S_IFDIR
 
 from policyfs.journal.changes import moves_in, net_spans
 from policyfs.journal.content import Contents, Unavailable
-from policyfs.journal.disk import is_listed, open_path, state_at
+from policyfs.journal.disk import is_listed, open_path, state_at, walk
 from policyfs.journal.folders import object_store_of
 from policyfs.journal.history import History, Item, Span
 from policyfs.journal.log import State
@@ -46,6 +46,7 @@ class Plan:
         self.unchosen = self._net.keys() - chosen
         for path in chosen:
             self._consider(path)
+        self._spare_repositories_in_use()
         while self._settle():
             pass
 
@@ -56,6 +57,35 @@ class Plan:
         if not store or (spans and spans[0].before is None):
             return False
         return self._net[path][0].before is None or self._look(path) is not None
+
+    def _spare_repositories_in_use(self) -> None:
+        """One that the run made goes whole, unless someone's work may now rest on its objects."""
+        removed = [path for path, step in self.steps.items() if step.target is None]
+        for store in {store for store in map(object_store_of, removed) if store}:
+            folder = store[: store.rindex("/.git/")] + "/.git"
+            made = self.history.paths[store][-1].after
+            if made and made.made and self._has_been_used(folder):
+                for path in removed:
+                    if is_within(path, store if self._force else folder):
+                        self.steps.pop(path, None)
+                if not self._force:
+                    self.left = {
+                        path: why for path, why in self.left.items() if not is_within(path, folder)
+                    }
+                    self.left[folder] = CHANGED_SINCE
+
+    def _has_been_used(self, folder: str) -> bool:
+        for path, _, found in walk(open_path, folder, skips_closed=True):
+            spans = self.history.paths.get(path)
+            after = spans[-1].after if spans else None
+            state = State.of(found)
+            if (
+                state.is_file
+                and not object_store_of(path)
+                and not (after and self._is_as_left(after, path, state, spans or []))
+            ):
+                return True
+        return False
 
     def _choose(self, paths: Sequence[str]) -> set[str]:
         if not paths:

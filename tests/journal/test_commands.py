@@ -68,6 +68,14 @@ def test_a_commit_is_undone_after_the_owners_git_status_and_its_objects_stay(
     assert sh(f"git show {commit.strip()}:src/main.py", repository) == "x\n"
 
 
+def test_a_repository_of_the_runs_goes_unless_the_owner_has_used_it(repository, agent, owner):
+    agent("git clone -q --no-local . used; git clone -q --no-local . unused")
+    sh(f"git -C unused status; cd used; {GIT} commit -q --allow-empty -m owners", repository)
+    assert "used/.git is left alone" in owner("undo", "--yes", status=1).stderr
+    assert not (repository / "unused").exists()
+    assert sh("git fsck; git log --format=%s", repository / "used") == "owners\nfirst\n"
+
+
 @pytest.mark.parametrize("version", [2, 4])
 def test_an_index_that_differs_only_in_a_mode_is_restored(repository, agent, owner, version):
     staged = sh(f"git update-index --index-version {version}; git ls-files -s", repository)

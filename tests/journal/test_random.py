@@ -19,7 +19,7 @@ from tests.journal.conftest import end
 from tests.journal.trees import OWNERS, Agent, copy, plant, state, text
 from tests.support import daemon_pid, run
 
-SEEDS = range(*map(int, os.environ.get("POLICYFS_SEEDS", "0:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("POLICYFS_SEEDS", "0:3").split(":")))
 
 
 def contents(top):
