@@ -41,10 +41,7 @@ class Daemon:
         self.audit = AuditLog(options, mountpoint)
         self.journal = None
         if options.undo is not None:
-            roots, opener = (
-                self.guarded.gate.policy.roots.paths,
-                self.guarded.probe.beneath.open_real,
-            )
+            roots, opener = self.guarded.gate.policy.roots, self.guarded.probe.beneath.open_real
             self.journal = start_recording(options, roots, mountpoint, opener, tell)
         self.on_live: Callable[[], None] = lambda: None
         self._options = options

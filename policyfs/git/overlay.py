@@ -72,6 +72,14 @@ class Overlay:
             return False
         return self.backing(path, to_change=True) == path
 
+    def is_real_elsewhere(self, path: str) -> bool:
+        """Whether a change to it goes to the owner's git folder of a linked work tree's root."""
+        area = self.area_of(path)
+        repository = self._known.areas.get(area[0]) if area else None
+        if not area or not repository or part_of(area[1]) in (Part.PRIVATE, Part.OBJECTS, Part.LFS):
+            return False
+        return self.backing(path, to_change=True) == f"{repository.common}/{area[1]}"
+
     def is_log(self, path: str) -> bool:
         area = self.area_of(path)
         return bool(

@@ -109,7 +109,9 @@ def changes_in(history: History, net: dict[str, list[Span]]) -> list[Change]:
             continue
         name = name_of(path)
         fold = fold_of(name + "/" if is_folder else name)
-        if fold and origin and not fold_of(name_of(origin) + "/"):
+        if name[0] == "/" and not is_within(path, *history.run.roots):
+            fold = ".git"  # a linked work tree's
+        elif fold and origin and not fold_of(name_of(origin) + "/"):
             fold = None  # a source file must not vanish into a folded line
         changes.append(
             Change(path, name, kind if after else "deleted", origin, is_folder, fold, spans)

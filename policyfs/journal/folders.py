@@ -16,7 +16,7 @@ def _any_of(names: str) -> "re.Pattern[str]":
 _folded = _any_of(f".git {_INSTALLED} {_BUILT}").search
 _installed = _any_of(_INSTALLED).search
 _git_object = re.compile(
-    r"(.*/\.git(?:/modules/.+?)?(?:/lfs)?/objects)/(?:[0-9a-f]{2}(?:/.*)?|pack/pack-.*)", re.DOTALL
+    r"(.*/\.git(?:/modules/.+?)?)(?:/lfs)?/objects/(?:[0-9a-f]{2}(?:/.*)?|pack/pack-.*)", re.DOTALL
 ).fullmatch
 
 
@@ -31,11 +31,11 @@ def is_installed(name: str) -> bool:
     return bool(_installed("/" + name))
 
 
-def object_store_of(path: str) -> str | None:
-    """The `objects` folder, if the path is one of git's objects."""
+def git_folder_of_object(path: str) -> str | None:
+    """None if the path is not one of git's objects."""
     found = _git_object(path) if "/objects/" in path else None
     return found[1] if found else None
 
 
 def is_git_index(path: str) -> bool:
-    return path.endswith("/index") and "/.git/" in path
+    return path.endswith("/index") and ".git/" in path

@@ -8,7 +8,7 @@ from stat import S_IFDIR
 from policyfs.journal.changes import moves_in, net_spans
 from policyfs.journal.content import Contents, Unavailable
 from policyfs.journal.disk import is_listed, open_path, state_at, walk
-from policyfs.journal.folders import object_store_of
+from policyfs.journal.folders import git_folder_of_object
 from policyfs.journal.history import History, Item, Span
 from policyfs.journal.log import State
 from policyfs.journal.sources import REFUSED, Source, Sources, Step
@@ -52,21 +52,20 @@ class Plan:
 
     def _stays(self, path: str) -> bool:
         """A commit of the run stays in the repository, where the owner may still want it."""
-        store = object_store_of(path)
-        spans = self.history.paths.get(store or "")
-        if not store or (spans and spans[0].before is None):
+        folder = git_folder_of_object(path)
+        spans = self.history.paths.get(folder or "")
+        if not folder or (spans and spans[0].before is None):
             return False
         return self._net[path][0].before is None or self._look(path) is not None
 
     def _spare_repositories_in_use(self) -> None:
         """One that the run made goes whole, unless someone's work may now rest on its objects."""
         removed = [path for path, step in self.steps.items() if step.target is None]
-        for store in {store for store in map(object_store_of, removed) if store}:
-            folder = store[: store.rindex("/.git/")] + "/.git"
-            made = self.history.paths[store][-1].after
+        for folder in {folder for folder in map(git_folder_of_object, removed) if folder}:
+            made = self.history.paths[folder][-1].after
             if made and made.made and self._has_been_used(folder):
                 for path in removed:
-                    if is_within(path, store if self._force else folder):
+                    if is_within(path, folder) and (not self._force or git_folder_of_object(path)):
                         self.steps.pop(path, None)
                 if not self._force:
                     self.left = {
@@ -81,7 +80,7 @@ class Plan:
             state = State.of(found)
             if (
                 state.is_file
-                and not object_store_of(path)
+                and not git_folder_of_object(path)
                 and not (after and self._is_as_left(after, path, state, spans or []))
             ):
                 return True

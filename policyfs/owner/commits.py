@@ -9,6 +9,7 @@ from policyfs.journal.changes import Change
 from policyfs.journal.content import Contents, Recipe, Unavailable
 from policyfs.journal.history import Item
 from policyfs.journal.runs import Run
+from policyfs.linux.paths import is_within
 from policyfs.policy.levels import NORMAL, PolicyError
 
 _ref_of = re.compile(r"(.*)/\.git/(?:HEAD|packed-refs|refs/(?:heads|tags)/.+)").fullmatch
@@ -75,12 +76,13 @@ def _restricted(run: Run, worktree: str, new: set[bytes], old: set[bytes]) -> li
     except (Uninspectable, PolicyError):
         return [(run.name_of(f"{worktree}/.git"), "its new commits could not be inspected")]
     commit = ""
+    top = worktree if is_within(worktree, *run.roots) else run.roots[0]  # a linked work tree
     commits: dict[str, str] = {}
     for word in os.fsdecode(listing).split("\0"):
         if (name := word.removeprefix("\n")).startswith("/"):
             commit = name[1:]
         elif name and {"", ".", ".."}.isdisjoint(name.split("/")):
-            commits.setdefault(f"{worktree}/{name}", commit)
+            commits.setdefault(f"{top}/{name}", commit)
 
     def is_restricted(path: str) -> bool:
         try:

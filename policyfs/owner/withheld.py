@@ -41,7 +41,11 @@ class Withheld:
             self._gates = None
 
     def __contains__(self, path: str) -> bool:
-        if self._gates is None or "/.git/" in path:
+        if (
+            self._gates is None
+            or "/.git/" in path
+            or not self._gates[0].classifier.roots.contain(path)
+        ):
             return True
         try:
             for gate in self._gates:

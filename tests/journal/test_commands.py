@@ -76,6 +76,17 @@ def test_a_repository_of_the_runs_goes_unless_the_owner_has_used_it(repository, 
     assert sh("git fsck; git log --format=%s", repository / "used") == "owners\nfirst\n"
 
 
+def test_a_commit_in_a_linked_work_tree_is_undone(repository, tmp_path, owner):
+    linked = tmp_path / "linked"
+    sh(f"git worktree add -q {linked}", repository)
+    before = sh("git rev-parse HEAD; git branch -a; git ls-files -s; git status -s", linked)
+    script = f"git switch -qc a/b; echo x > new; git add new; {GIT} commit -qm second"
+    owner("run", "--", "bash", "-ec", script, cwd=linked)
+    assert "+++ b/new" in owner("diff", cwd=linked).stdout
+    owner("undo", "--yes", cwd=linked)
+    assert sh("git rev-parse HEAD; git branch -a; git ls-files -s; git status -s", linked) == before
+
+
 @pytest.mark.parametrize("version", [2, 4])
 def test_an_index_that_differs_only_in_a_mode_is_restored(repository, agent, owner, version):
     staged = sh(f"git update-index --index-version {version}; git ls-files -s", repository)

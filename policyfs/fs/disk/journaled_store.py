@@ -72,8 +72,12 @@ class JournaledHandle(Handle):
 
 
 class JournaledStore(Store):
-    def __init__(self, beneath: Beneath, journal: Recorder) -> None:
+    def __init__(
+        self, beneath: Beneath, journal: Recorder, real: Callable[[str], str] = str
+    ) -> None:
+        """`real` gives the file that stands behind a permit's path, if that is another."""
         super().__init__(beneath)
+        self._real = real
         self._journal = journal
 
     # Opening files
@@ -81,17 +85,21 @@ class JournaledStore(Store):
     def use(self, permit: UsePermit, opened: Pin) -> Handle:
         flags, use = permit.flags, partial(super().use, permit, opened)
         file = (
-            self._edit(permit.place.path, opened, 0, TO_THE_END, use)
+            self._edit(self._real(permit.place.path), opened, 0, TO_THE_END, use)
             if flags & os.O_TRUNC
             else use()
         )
         if not flags & os.O_ACCMODE:
             return file
-        return JournaledHandle(file.fd, flags, self._journal.writer(permit.place.path, file.stat()))
+        return JournaledHandle(
+            file.fd, flags, self._journal.writer(self._real(permit.place.path), file.stat())
+        )
 
     def create(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
         create = super().create
-        fd, writer = self._journal.create(permit.place.path, lambda: create(permit, mode, maker).fd)
+        fd, writer = self._journal.create(
+            self._real(permit.place.path), lambda: create(permit, mode, maker).fd
+        )
         return JournaledHandle(fd, permit.flags, writer)
 
     def create_unnamed(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
@@ -102,27 +110,27 @@ class JournaledStore(Store):
 
     def make_folder(self, permit: FolderPermit, mode: int, maker: Maker) -> None:
         act = partial(super().make_folder, permit, mode, maker)
-        self._journal.make(permit.place.path, S_IFDIR, act)
+        self._journal.make(self._real(permit.place.path), S_IFDIR, act)
 
     def make_node(self, permit: CreatePermit, mode: int, device: int, maker: Maker) -> None:
         act = partial(super().make_node, permit, mode, device, maker)
-        self._journal.make(permit.place.path, S_IFMT(mode) or S_IFREG, act, device)
+        self._journal.make(self._real(permit.place.path), S_IFMT(mode) or S_IFREG, act, device)
 
     def make_symlink(self, permit: SymlinkPermit, maker: Maker) -> None:
         act = partial(super().make_symlink, permit, maker)
-        self._journal.make(permit.place.path, S_IFLNK, act, permit.text)
+        self._journal.make(self._real(permit.place.path), S_IFLNK, act, permit.text)
 
     def make_link(self, permit: LinkPermit) -> None:
         act = partial(super().make_link, permit)
-        self._journal.link(permit.place.path, permit.target.path, act)
+        self._journal.link(self._real(permit.place.path), self._real(permit.target.path), act)
 
     def name_unnamed(self, permit: LinkPermit, file: Handle) -> None:
         act = partial(super().name_unnamed, permit, file)
-        self._journal.make(permit.target.path, S_IFREG, act)
+        self._journal.make(self._real(permit.target.path), S_IFREG, act)
 
     def remove(self, permit: RemovePermit, is_folder: bool, is_open: bool) -> None:
-        path = permit.place.path
-        folder, name = self._above(path)
+        folder, name = self._above(permit.place.path)
+        path = self._real(permit.place.path)
         with folder as at:
             if is_folder:
                 self._journal.rmdir(at, name, path)
@@ -131,42 +139,50 @@ class JournaledStore(Store):
 
     def rename(self, permit: MovePermit, flags: int, target_is_open: bool) -> None:
         act = partial(super().rename, permit, flags, target_is_open)
-        self._journal.rename(permit.place.path, permit.target.path, flags, act, target_is_open)
+        self._journal.rename(
+            self._real(permit.place.path),
+            self._real(permit.target.path),
+            flags,
+            act,
+            target_is_open,
+        )
 
     def move_to_trash(self, permit: RemovePermit, trash: int, trashed: str) -> None:
         act = partial(super().move_to_trash, permit, trash, trashed)
-        self._journal.take_out(permit.place.path, act)
+        self._journal.take_out(self._real(permit.place.path), act)
 
     def move_from_trash(self, permit: RestorePermit, trash: int, trashed: str) -> None:
         act = partial(super().move_from_trash, permit, trash, trashed)
-        self._journal.bring_in(trash, trashed, permit.place.path, act)
+        self._journal.bring_in(trash, trashed, self._real(permit.place.path), act)
 
     # Attributes
 
     def truncate(self, permit: ChangePermit, file: Pin, size: int) -> None:
         act = partial(super().truncate, permit, file, size)
-        self._edit(permit.place.path, file, size, TO_THE_END, act)
+        self._edit(self._real(permit.place.path), file, size, TO_THE_END, act)
 
     def set_owner(self, permit: ChangePermit, file: Pin, uid: int, gid: int) -> None:
         act = partial(super().set_owner, permit, file, uid, gid)
-        self._edit(permit.place.path, file, 0, 0, act)
+        self._edit(self._real(permit.place.path), file, 0, 0, act)
 
     def set_mode(self, permit: ChangePermit, file: Pin, mode: int) -> None:
-        self._edit(permit.place.path, file, 0, 0, partial(super().set_mode, permit, file, mode))
+        self._edit(
+            self._real(permit.place.path), file, 0, 0, partial(super().set_mode, permit, file, mode)
+        )
 
     def set_times(
         self, permit: ChangePermit, file: Pin, accessed: syscalls.Time, modified: syscalls.Time
     ) -> None:
         act = partial(super().set_times, permit, file, accessed, modified)
-        self._edit(permit.place.path, file, 0, 0, act)
+        self._edit(self._real(permit.place.path), file, 0, 0, act)
 
     def set_xattr(self, permit: ChangePermit, file: Pin, name: bytes, value: bytes) -> None:
         act = partial(super().set_xattr, permit, file, name, value)
-        self._edit(permit.place.path, file, TO_THE_END, TO_THE_END, act)
+        self._edit(self._real(permit.place.path), file, TO_THE_END, TO_THE_END, act)
 
     def remove_xattr(self, permit: ChangePermit, file: Pin, name: bytes) -> None:
         act = partial(super().remove_xattr, permit, file, name)
-        self._edit(permit.place.path, file, TO_THE_END, TO_THE_END, act)
+        self._edit(self._real(permit.place.path), file, TO_THE_END, TO_THE_END, act)
 
     def _edit(self, path: str, file: Pin, start: int, end: int, act: Callable[[], T]) -> T:
         writer = self._journal.writer(path, os.fstat(file.fd))

@@ -12,10 +12,12 @@ from stat import S_IFREG
 from policyfs.fs.disk.beneath import Beneath
 from policyfs.fs.disk.git_log import GitLog
 from policyfs.fs.disk.handles import Handle, Pin
+from policyfs.fs.disk.journaled_store import JournaledStore
 from policyfs.fs.disk.store import Maker, Store
 from policyfs.git import direct
 from policyfs.git.direct import RealFiles
 from policyfs.git.overlay import Overlay
+from policyfs.journal.disk import parent_of
 from policyfs.journal.recorder import Recorder
 from policyfs.linux.syscalls import Time
 from policyfs.policy.permits import (
@@ -33,22 +35,16 @@ from policyfs.policy.permits import (
 
 
 class _JournaledFiles(RealFiles):
-    def __init__(self, beneath: Beneath, journal: Recorder) -> None:
-        self._beneath = beneath
+    def __init__(self, journal: Recorder) -> None:
         self._journal = journal
 
     def write(self, path: str, content: bytes, like: os.stat_result | None = None) -> None:
-        if not self._beneath.roots.contain(path):
-            return super().write(path, content, like)
         draft = f"{path}.{os.urandom(4).hex()}"
         self._journal.make(draft, S_IFREG, partial(super().write, draft, content, like))
         return self._journal.rename(draft, path, False, partial(direct.rename, draft, path))
 
     def remove(self, path: str) -> None:
-        if not self._beneath.roots.contain(path):
-            return super().remove(path)
-        folder, name = self._beneath.above(path)
-        with folder as at:
+        with parent_of(path) as (at, name):
             return self._journal.unlink(at, name, path)
 
 
@@ -59,10 +55,14 @@ class OverlaidStore(Store):
         super().__init__(beneath)
         self._overlay = overlay
         self._real, self._private = real, Store(beneath)
-        self._files = _JournaledFiles(beneath, journal) if journal else RealFiles()
+        self._files = _JournaledFiles(journal) if journal else RealFiles()
+        behind = partial(overlay.backing, to_change=True)
+        self._elsewhere = JournaledStore(beneath, journal, behind) if journal else self._private
 
     def _for(self, permit: Permit) -> Store:
-        return self._real if self._overlay.is_real(permit.place.path) else self._private
+        if self._overlay.is_real(path := permit.place.path):
+            return self._real
+        return self._elsewhere if self._overlay.is_real_elsewhere(path) else self._private
 
     # Opening files
 

@@ -79,7 +79,7 @@ class OwnChanges:
 
         def ask(path: str) -> None:
             try:
-                if is_within(path, self._root):
+                if self._is_callers(path):
                     self._ask(self._place(path), *steps[path])
                     permitted.add(path)
             except Denied as denied:
@@ -115,6 +115,9 @@ class OwnChanges:
         elif target:
             gate.create(place)
 
+    def _is_callers(self, path: str) -> bool:
+        return is_within(path, self._root) and self._gate.classifier.roots.contain(path)
+
     def _place(self, path: str) -> Place:
         return self._gate.existing(self._gate.classifier.locate(path))[0]
 
@@ -128,7 +131,7 @@ class OwnChanges:
 
         def look(path: str) -> None:
             with contextlib.suppress(Denied, OSError):
-                if is_within(path, self._root):
+                if self._is_callers(path):
                     self._gate.inspect(self._place(path))
                     visible.add(path)
 
