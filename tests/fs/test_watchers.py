@@ -76,6 +76,16 @@ def test_each_change_is_heard_once_and_the_replay_changes_nothing(mount, root, o
     assert snapshot(view) == snapshot(root)
 
 
+def test_a_rename_is_heard_whole_when_its_halves_are_read_apart(mount, root, tmp_path, monkeypatch):
+    """Linux 6.1 on one core wakes the daemon between the two. Here it reads one event at a time."""
+    patch = "from policyfs.fs.disk import inotify; inotify._queued_bytes = lambda fd: 32"
+    monkeypatch.setenv("PYTHONPATH", str(write_tree(tmp_path / "lib", {"sitecustomize.py": patch})))
+    view = mount(write_tree(root, {"f": ""}))
+    with watching(root, view) as heard:
+        (root / "f").rename(root / "g")
+        assert heard() == ["MOVED_FROM f", "MOVED_TO g"]
+
+
 def test_the_mounts_own_changes_are_not_heard_twice(mount, root):
     view = mount(root)
     with watching(root, view) as heard:

@@ -4,6 +4,7 @@ An event is only a hint to look at a name again. The mount's own changes cause e
 the node table already right and cost the kernel nothing.
 """
 
+import contextlib
 import itertools
 import logging
 import os
@@ -80,7 +81,7 @@ class Watcher:
         self._probe.own_mounts.refresh()
         changed: _Changed = defaultdict(dict)
         arrived: dict[tuple[Folder, bytes], None] = {}  # folders, perhaps by a rename
-        for watch, mask, name, cookie in self._watches.inotify.paired_events():
+        for watch, mask, name, cookie in self._read_events():
             if mask & inotify.OVERFLOW:
                 self._doubt_everything(changed)
             for folder in tuple(watched.get(watch, ())):
@@ -99,6 +100,20 @@ class Watcher:
             if folder is not tree.top and (folder.names or folder is tree.root):
                 self._recheck(folder, names)
         self.changes.end_batch()
+
+    def _read_events(self) -> list[tuple[int, int, bytes, int]]:
+        """A rename's first event may wake us before its second is queued.
+
+        It holds its folder's lock until then, and a lookup of the old name waits for that lock.
+        """
+        events = list(self._watches.inotify.paired_events())
+        if events and events[-1][1] & inotify.MOVED_FROM:
+            watch, _, name, _ = events[-1]
+            for folder in self._watches.folders.get(watch, ()):
+                with contextlib.suppress(OSError), self._probe.pin_folder(folder.place.path) as at:
+                    self._probe.stat_in(at, name)
+            events += self._watches.inotify.paired_events()
+        return events
 
     def _doubt_everything(self, changed: _Changed) -> None:
         for folder in self._tree.table.folders_below(self._tree.root):
