@@ -20,7 +20,8 @@ _SPIN_NS = 200_000
 # If a yield takes this long, others need the core. We stop spinning, for longer if it recurs.
 _CROWDED_GAP_NS, _SHORTEST_REST_NS, _LONGEST_REST_NS = 200_000, 20_000_000, 160_000_000
 _ROUND_NS = 2_000_000  # between two looks at all else while requests keep coming
-_LISTENER_PAUSE_NS = 10_000_000  # lets a burst of events merge, and requests through
+# A listener pauses for as long as it took, which lets a burst of events merge and requests through.
+_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 10_000_000, 40_000_000
 
 
 class Wire:
@@ -105,9 +106,12 @@ class Wire:
             if fd == self._bell:
                 os.read(fd, 4096)
             elif hear := self._listeners.get(fd):
+                started = monotonic_ns()
                 hear()
                 self._sources.unregister(fd)
-                self._paused[fd] = monotonic_ns() + _LISTENER_PAUSE_NS
+                now = monotonic_ns()
+                pause = min(max(now - started, _SHORTEST_PAUSE_NS), _LONGEST_PAUSE_NS)
+                self._paused[fd] = now + pause
         due = len(self._calls)
         chores()
         for _ in range(due):

@@ -64,6 +64,9 @@ class HostChanges:
             return
         if self.on_queued is None or not name:
             return
+        if self._half is None and (key := (mask, folder, name)) in self.queue:
+            self.queue.move_to_end(key)
+            return
         spot = Spot(folder, name, self._table.departed.get((folder, name), node))
         half, self._half = self._half, None
         if half and event == inotify.MOVED_TO and half[0] == cookie:
@@ -77,7 +80,11 @@ class HostChanges:
             self._add(Change(event, event != mask, spot))
 
     def _add(self, change: Change) -> None:
-        key = (change.event, change.is_folder, change.spot[:2], change.target and change.target[:2])
+        event, is_folder, spot, target = change
+        mask = event | inotify.IS_FOLDER if is_folder else event
+        key: Hashable = (mask, *spot[:2])
+        if event in (inotify.MOVED_FROM, inotify.MOVED_TO):
+            key = (key, target and target[:2])
         if key in self.queue:
             self.queue.move_to_end(key)
         elif len(self.queue) < MAX_QUEUED:

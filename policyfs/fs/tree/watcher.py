@@ -167,17 +167,32 @@ class Watcher:
         folders = (name for name, mask in names.items() if mask & inotify.IS_FOLDER)
         if any(self._is_closed(folder, name) for name in folders):
             folder.hidden_folders = None
+        doubtful = [name for name, mask in names.items() if not self._expires(folder, name, mask)]
+        if not doubtful:
+            return
         try:
             with self._probe.pin_folder(folder.place.path) as at:
                 if stamp_of(at.stat()) != folder.stamp:
                     self._notifier.drop_attributes(folder)
-                for name, mask in names.items():
-                    if name and (name in folder.children or mask & _ARRIVALS):
+                for name in doubtful:
+                    if name and (name in folder.children or names[name] & _ARRIVALS):
                         self._recheck_name(folder, name, self._probe.stat_in(at, name))
         except OSError:
             self._notifier.drop_attributes(folder)
             for name in filter(None, names):
                 self._tree.drop(folder, name)
+
+    def _expires(self, folder: Folder, name: bytes, mask: int) -> bool:
+        """Settles the host's change to a file's content or attributes with no look at the disk."""
+        if mask & (inotify.NAME_EVENTS | inotify.IS_FOLDER) or not name:
+            return False
+        node = folder.children.get(name)
+        if node in self.changes.own_files:
+            return False
+        if node is not None and node.key is not None and node.stamp:
+            node.stamp = 0  # until the kernel asks again, it need not be told again
+            self._notifier.drop_attributes(node)
+        return True
 
     def _is_closed(self, folder: Folder, name: bytes) -> bool:
         child = self._gate.classifier.by_name_alone
