@@ -1,8 +1,11 @@
 """Ordinary programs work as on a plain folder."""
 
+import os
+
 import pytest
 
-from tests.support import sh, snapshot, write_tree
+from tests.fs.calls import outcome
+from tests.support import run, sh, snapshot, write_tree
 
 
 @pytest.fixture
@@ -61,3 +64,12 @@ def test_two_sqlite_processes_share_a_database(folder, journal):
         write & write; wait $!
         sqlite3 db 'pragma integrity_check; select count(*) from t'"""
     assert sh(script, folder) == "ok\n60\n"
+
+
+def test_a_folder_that_may_not_be_listed_fails_each_reader_once(mount, root):
+    view = mount(
+        write_tree(root, {"vault/key": "", "open": "needle"}), levels={"vault": "protected"}
+    )
+    assert [outcome(os.listdir, view / "vault") for _ in range(3)] == ["EACCES"] * 3
+    done = run("rg", "needle", ".", cwd=view)
+    assert (done.stdout, done.stderr.count("Permission denied")) == ("./open:needle\n", 1)

@@ -53,6 +53,7 @@ class Context:
         self.changes = self.watcher.changes
         self.retries = Retries()
         self.open_files: dict[int, OpenFile] = {}
+        self.refused_listings: dict[int, Exception] = {}  # by the offset at which each is due
         self.unlinked: dict[Node, Place] = {}  # the last name of a file that is still open
         self.mappable: dict[Node, MappedPages] = {}
         self.range_locks: dict[Node, RangeLocks] = {}

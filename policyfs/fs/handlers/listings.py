@@ -8,6 +8,7 @@ been read to its end until we take it back.
 """
 
 import errno
+import itertools
 from bisect import bisect_right
 from stat import S_IFDIR
 
@@ -21,7 +22,9 @@ from policyfs.policy.waiting import Pending, for_each, wait_for
 
 _ASKED_TOGETHER = 64
 _DOTS = EntryFields(0).packed()
-_AFTER_DOTS, _HASH_BITS = 2, (1 << 62) - 1
+_AFTER_DOTS, _HASH_BITS = 2, (1 << 61) - 1
+_FIRST_TICKET, _MAX_REFUSED = 1 << 62, 4096
+_tickets = itertools.count(_FIRST_TICKET)
 
 
 def _offset_after(name: bytes) -> int:
@@ -44,17 +47,19 @@ def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
     assert isinstance(folder, Folder)
     if not folder.names and folder is not fs.tree.root:
         raise OSError(errno.ENOENT, "the folder has gone")
-    if folder is fs.tree.top:
-        names = sorted(fs.tree.root_names, key=_offset_after)
-    else:
-        permit = fs.gate.list(folder.place)
-        if offset == 0 or folder.being_listed is None:
-            folder.being_listed = sorted(fs.store.names(permit), key=_offset_after)
-        names = folder.being_listed
-    start, reply = bisect_right(names, offset, key=_offset_after), list[bytes]()
-    for dots in range(offset + 1, _AFTER_DOTS + 1):
-        inode = (folder.names[0].folder if dots == 2 and folder.names else folder).id
-        reply.append(listed(_DOTS, inode, S_IFDIR, b"." * dots, dots))
+    if offset >= _FIRST_TICKET:
+        if error := fs.refused_listings.pop(offset, None):
+            raise error
+        folder.kernel_has_listing = True
+        fs.notifier.drop_listing(folder)
+        return b""
+    try:
+        names = _names(fs, folder, offset)
+    except (Denied, OSError) as error:
+        if offset:
+            raise
+        return _refusal(fs, folder, error)
+    start, reply = bisect_right(names, offset, key=_offset_after), _dots(folder, offset)
     while (at := _fill(fs, folder, names, start, room, reply)) is not None:
         for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
     fs.note_no_attempt()
@@ -62,6 +67,30 @@ def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
     if not reply:
         _end(fs, folder)
     return b"".join(reply)
+
+
+def _names(fs: Context, folder: Folder, offset: int) -> list[bytes]:
+    if folder is fs.tree.top:
+        return sorted(fs.tree.root_names, key=_offset_after)
+    permit = fs.gate.list(folder.place)
+    if offset == 0 or folder.being_listed is None:
+        folder.being_listed = sorted(fs.store.names(permit), key=_offset_after)
+    return folder.being_listed
+
+
+def _dots(folder: Folder, offset: int, end: int = _AFTER_DOTS) -> list[bytes]:
+    above = folder.names[0].folder if folder.names else folder
+    both = [(folder.id, S_IFDIR, b".", 1), (above.id, S_IFDIR, b"..", end)]
+    return [listed(_DOTS, *each) for each in both[offset:]]
+
+
+def _refusal(fs: Context, folder: Folder, error: Exception) -> bytes:
+    """Some programs read on for ever after an error. So each reader gets it once, then the end."""
+    refused, ticket = fs.refused_listings, next(_tickets)
+    if len(refused) >= _MAX_REFUSED:
+        del refused[next(iter(refused))]
+    refused[ticket] = error
+    return b"".join(_dots(folder, 0, ticket))
 
 
 def _end(fs: Context, folder: Folder) -> None:
