@@ -137,8 +137,13 @@ def _take_after(fd: int, model: os.stat_result, mode: int) -> None:
             os.fchown(fd, model.st_uid, model.st_gid)
 
 
-def make_folder(path: str) -> None:
-    os.close(_open_folder(path))
+def make_folder(path: str, like: str | None = None) -> None:
+    fd = _open_folder(path)
+    try:
+        if model := like and stat(like):
+            _take_after(fd, model, model.st_mode & 0o7777 | 0o700)
+    finally:
+        os.close(fd)
 
 
 @contextlib.contextmanager

@@ -65,6 +65,8 @@ class Objects:
         self._served = _Served(set(), set(), {})
         self._made: set[Id] = set()
         self._written: set[str] = set()  # private folders and stand-ins
+        self._unserved: set[Id] = set()
+        self._left_out: dict[str, frozenset[Id]] = {}  # which of those each pack holds
         self._copies: dict[tuple[str, frozenset[Id]], str] = {}
 
     # Serving
@@ -111,10 +113,14 @@ class Objects:
     def serve(self, history: History) -> None:
         unserved, catalog = history.unserved, history.catalog
         packs: dict[str, str] = {}
+        if unserved != self._unserved:
+            self._unserved, self._left_out = unserved, {}
         for name in catalog.packs:
             source = pack = history.store.pack(name)
-            if left_out := history.store.found_in(source, unserved):
-                pack = self._copy_without(history, source, frozenset(left_out))
+            if name not in self._left_out:
+                self._left_out[name] = frozenset(history.store.found_in(source, unserved))
+            if left_out := self._left_out[name]:
+                pack = self._copy_without(history, source, left_out)
             if not pack:
                 continue
             shown = os.path.basename(pack)

@@ -80,6 +80,10 @@ class Overlay:
             return False
         return self.backing(path, to_change=True) == f"{repository.common}/{area[1]}"
 
+    def is_hosts_object(self, path: str) -> bool:
+        viewed = self._viewed(path)
+        return bool(viewed and viewed[0].is_hosts_object(viewed[1]))
+
     def is_log(self, path: str) -> bool:
         area = self.area_of(path)
         return bool(

@@ -123,7 +123,7 @@ class Served:
         real, private = f"{self._real}/{name}".rstrip("/"), f"{self._private}/{name}"
         if view.repository.is_hidden:
             return direct.NOWHERE
-        if to_change and self._is_hosts_object(name, part):
+        if to_change and self.is_hosts_object(name):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         if part is Part.OBJECTS:
             return view.objects.backing(name)
@@ -150,8 +150,8 @@ class Served:
             return private
         return real
 
-    def _is_hosts_object(self, name: str, part: Part) -> bool:
-        if part is Part.LFS:
+    def is_hosts_object(self, name: str) -> bool:
+        if (part := part_of(name)) is Part.LFS:
             return self.backing(name) != f"{self._private}/{name}"
         return part is Part.OBJECTS and self.view.objects.is_hosts(name)
 
@@ -179,7 +179,7 @@ class Served:
         part = part_of(name)
         if part is Part.INDEX:
             return "the index is replaced through index.lock"
-        if objects.is_final(name) or part is Part.LFS or self._is_hosts_object(name, part):
+        if objects.is_final(name) or part is Part.LFS or self.is_hosts_object(name):
             return "an object arrives by a rename, and is never changed"
         if part is Part.FOLDER and not is_folder:
             return "only a folder belongs here"
@@ -194,7 +194,7 @@ class Served:
     def remove(self, name: str) -> bool:
         """True if the store has nothing left to do."""
         part = part_of(name)
-        if self._is_hosts_object(name, part):
+        if self.is_hosts_object(name):
             return True
         if part is Part.FOLDER and name:
             self._clear_leftovers(name)
@@ -212,7 +212,7 @@ class Served:
     def rename(self, old: str, new: str, files: direct.RealFiles) -> bool:
         """True if the store has nothing left to do. Raises EXDEV between parts of two kinds."""
         was, part = part_of(old), part_of(new)
-        is_draft = was in (Part.PRIVATE, Part.OBJECTS) and not self._is_hosts_object(old, was)
+        is_draft = was in (Part.PRIVATE, Part.OBJECTS) and not self.is_hosts_object(old)
         if part is Part.INDEX and was is Part.INDEX_LOCK:
             self._take_index(old, new, files)
         elif was is Part.INDEX_LOCK and part is Part.PRIVATE:  # as `git stash` makes its own index

@@ -52,7 +52,7 @@ class View:
         self.repository = repository
         self.real = repository.common
         self.private = f"{discovery.git.storage.new_folder()}/git"
-        direct.make_folder(self.private)
+        direct.make_folder(self.private, like=self.real)
         self.lock = threading.RLock()
         self.objects = Objects(self.real, self.private)
         self.large_files = LargeFiles(self.real, self.private)

@@ -73,6 +73,8 @@ def test_no_real_object_is_lost_or_replaced(repo, mount):
     ):
         run("bash", "-c", attempt, cwd=view)
         assert_sound(repo, before)
+    sh(f"chmod 777 {plain}", view)
+    assert (repo / plain).stat().st_mode & 0o777 == 0o444
     assert STAND_IN in sh("git show HEAD:.env", view)
     run("rm", "-rf", ".git", cwd=view)
     assert before <= object_ids(sh("git init -q; pwd", repo).strip())

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import tempfile
 
 import pytest
 
@@ -16,7 +17,7 @@ from tests.git.support import (
     secrets_in,
 )
 from tests.plain_user import as_plain_user
-from tests.support import eventually, policyfs, sh, write_levels
+from tests.support import eventually, policyfs, run, sh, write_levels
 
 WORKFLOW = ".github/ci.yml"
 SWITCHES = f"""
@@ -288,6 +289,19 @@ def test_the_mcp_server_has_the_view(with_secret):
     answer = policyfs("mcp", with_secret, input="".join(lines)).stdout
     assert "url = https://example.com/r" in answer
     assert "hunter2" not in answer
+
+
+@pytest.mark.root
+def test_another_user_commits_on_a_shared_mount(with_secret, mount):
+    sh("git config user.name a; git config user.email a@b.c; chown -R nobody: .", with_secret)
+    script = f"{commit('a')}; git config a.b c; git gc -q; git show HEAD:.env"
+    as_nobody = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    with tempfile.TemporaryDirectory() as reachable:
+        view = mount(with_secret, "--allow-other", at=reachable)
+        done = run(*as_nobody, "env", "HOME=/", "bash", "-ec", script, cwd=view)
+        policyfs("unmount", "--lazy", view)
+    assert STAND_IN in done.stdout, done.stderr
+    assert sh("find .git ! -user nobody", with_secret) == ""
 
 
 def test_a_plain_user_has_the_view(tmp_path, root):

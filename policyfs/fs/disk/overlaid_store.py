@@ -125,25 +125,29 @@ class OverlaidStore(Store):
     def move_from_trash(self, permit: RestorePermit, trash: int, trashed: str) -> None:
         self._for(permit).move_from_trash(permit, trash, trashed)
 
-    # Attributes
+    # Attributes. A real object takes only new times, which keep it from being pruned.
 
     def truncate(self, permit: ChangePermit, file: Pin, size: int) -> None:
         self._for(permit).truncate(permit, file, size)
 
     def set_owner(self, permit: ChangePermit, file: Pin, uid: int, gid: int) -> None:
-        self._for_attributes(permit).set_owner(permit, file, uid, gid)
+        if not self._overlay.is_hosts_object(permit.place.path):
+            self._for_attributes(permit).set_owner(permit, file, uid, gid)
 
     def set_mode(self, permit: ChangePermit, file: Pin, mode: int) -> None:
-        self._for_attributes(permit).set_mode(permit, file, mode)
+        if not self._overlay.is_hosts_object(permit.place.path):
+            self._for_attributes(permit).set_mode(permit, file, mode)
 
     def set_times(self, permit: ChangePermit, file: Pin, accessed: Time, modified: Time) -> None:
         self._for_attributes(permit).set_times(permit, file, accessed, modified)
 
     def set_xattr(self, permit: ChangePermit, file: Pin, name: bytes, value: bytes) -> None:
-        self._for_attributes(permit).set_xattr(permit, file, name, value)
+        if not self._overlay.is_hosts_object(permit.place.path):
+            self._for_attributes(permit).set_xattr(permit, file, name, value)
 
     def remove_xattr(self, permit: ChangePermit, file: Pin, name: bytes) -> None:
-        self._for_attributes(permit).remove_xattr(permit, file, name)
+        if not self._overlay.is_hosts_object(permit.place.path):
+            self._for_attributes(permit).remove_xattr(permit, file, name)
 
     def _for_attributes(self, permit: Permit) -> Store:
         """They go to the file that is shown, which for the index is a copy."""
