@@ -31,12 +31,19 @@ _INDEXES = ("by_state ON objects (state) WHERE state > 0", "by_blob ON names (bl
 _SETTLED, _UNNAMED, _STRAY, _INCOMPLETE, _INCOMPLETE_MADE = range(5)
 _CHANGES = re.compile(rb":\d+ (\d+) \w+ (\w+) \w\0([^\0]*)\0|(\w+ \w+)\n")
 _BLOB_MODES = (b"10", b"12")  # how those of files and symlinks start
-_is_stash = re.compile(rb"(?:WIP on|On) [^\n:]+: ").match
+_is_top_of_stash = re.compile(rb"(?:WIP on|On) [^\n:]+: ").match
 _is_part_of_stash = re.compile(rb"(?:index|untracked files) on [^\n:]+: ").match
 
 Name = tuple[bytes, Id]  # a path, and the blob there
 Progress = Callable[[int, int], None]
 CatalogError = sqlite3.Error
+
+
+def is_stash(commit: bytes) -> bool:
+    """What a stash holds was never committed."""
+    header, _, message = commit.partition(b"\n\n")
+    is_merge = header.count(b"\nparent ") > 1
+    return bool(_is_top_of_stash(message) if is_merge else _is_part_of_stash(message))
 
 
 class Catalog:
@@ -145,6 +152,9 @@ class Catalog:
         ours = self._in_state(_INCOMPLETE_MADE)
         # Neighbours in time are neighbours in a pack, which spares git much unpacking.
         parents, stashes = self._read_commits(self._in_state(_INCOMPLETE) | ours)
+        # A commit on top of a stash gives all of the stash's files their first real name.
+        below_ours = self._read_commits({p for each in ours if (p := parents.get(each))})[1]
+        parents |= {each: None for each in ours if parents.get(each) in below_ours}
         theirs = [each for each in parents if each not in ours]
         groups = (
             [each for each in theirs if each not in stashes],
@@ -191,12 +201,11 @@ class Catalog:
         """Each one's first parent, newest first; and which of them belong to a stash."""
         rows, stashes = [], set()
         for commit, content in self._store.read(commits):
-            header, _, message = content.partition(b"\n\n")
+            header = content.partition(b"\n\n")[0]
             parent = re.match(rb"tree \w+\nparent (\w+)\n", header)
             time = re.search(rb"\ncommitter .*> (\d{1,18}) ", header)
             rows.append((-int(time[1]) if time else 0, commit, parent[1] if parent else None))
-            is_merge = header.count(b"\nparent ") > 1
-            if _is_stash(message) if is_merge else _is_part_of_stash(message):
+            if is_stash(content):
                 stashes.add(commit)
         return {commit: parent for _, commit, parent in sorted(rows)}, stashes
 

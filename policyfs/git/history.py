@@ -19,6 +19,10 @@ RECORD, _RECORD_VERSION = "policyfs-withheld", b"version 1"
 _QUIET_SECONDS, _PROGRESS_SECONDS = 1, 4
 
 
+def recorded_blobs(common: str) -> set[Id]:
+    return set(direct.read(f"{common}/{RECORD}").split())
+
+
 class Judges(NamedTuple):
     """The work trees whose rules decide what is withheld, and all that need verdicts."""
 
@@ -86,7 +90,7 @@ class History:
             catalog.settle(self.made)
         self._entries_seen = {index: index.entries for index in indexes}
         self.awaits_trees = catalog.awaits_trees()
-        self._taken.update(direct.read(f"{self._folder}/{RECORD}").split())
+        self._taken.update(recorded_blobs(self._folder))
         if catalog.packs != packs:
             trim_cache()
 
@@ -119,7 +123,7 @@ class History:
 
     def is_committed(self, path: bytes, data: bytes) -> bool:
         blobs = self.catalog.blobs_at(path)
-        ids = map(self.store.blob_id, {data, data.replace(b"\r\n", b"\n")})
+        ids = self.store.blob_ids(data)
         committed = {each for each in ids if blobs.get(each) and each not in self._taken}
         # An id alone is no proof: whoever has seen it in an index can build a repository round it.
         for blob, stored in self.store.read(committed - self._verified):

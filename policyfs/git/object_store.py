@@ -51,6 +51,10 @@ class ObjectStore:
         digest = hashlib.new(self.hash_name, b"blob %d\0%s" % (len(content), content))
         return digest.hexdigest().encode()
 
+    def blob_ids(self, file: bytes) -> set[Id]:
+        """That a work tree's file may have, whose line ends git may have changed."""
+        return {self.blob_id(file), self.blob_id(file.replace(b"\r\n", b"\n"))}
+
     def has_changed(self, folder: str | None = None) -> bool:
         if folder:
             return direct.stamp(f"{self.path}/{folder}") != self._stamps.get(folder)

@@ -233,7 +233,8 @@ class Repositories:
                 borrows = os.path.lexists(f"{repository.common}/objects/info/alternates")
                 if borrows and _nearest_dot_git(os.path.dirname(dot_git)):
                     return False  # it may be borrowing the very blob from the repository round it
-                return self.served(repository).view.is_committed(name, data)
+                own = self.discovery.files.git_folders(dot_git)[0]
+                return self.served(repository).view.is_committed(own, name, data)
             except FAILURES:
                 return False
 

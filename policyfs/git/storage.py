@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import marshal
 import os
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -88,15 +89,17 @@ class Storage:
     def __init__(self) -> None:
         self._private: str | None = None
         self._held: list[int] = []
+        self._lock = threading.Lock()
         atexit.register(self.close)
 
     def new_folder(self) -> str:
         """An empty one, inside the private folder."""
-        if self._private is None:
-            try:
-                self._private = self._open_private(_base())
-            except OSError:
-                self._private = self._open_private(_spare_base())
+        with self._lock:
+            if self._private is None:
+                try:
+                    self._private = self._open_private(_base())
+                except OSError:
+                    self._private = self._open_private(_spare_base())
         os.mkdir(folder := f"{self._private}/{os.urandom(6).hex()}", 0o700)
         return folder
 

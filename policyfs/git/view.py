@@ -6,12 +6,14 @@ Nothing rests on its being up to date: what it has not yet judged is absent.
 import os
 import threading
 from collections.abc import Callable
+from functools import cached_property
 
 from policyfs.git import direct
 from policyfs.git.config import Setting
 from policyfs.git.direct import FAILURES, Stamp, Uninspectable
 from policyfs.git.discovery import Discovery
 from policyfs.git.files import Files
+from policyfs.git.head import Head
 from policyfs.git.history import History, Judges
 from policyfs.git.index import Index
 from policyfs.git.lfs import LargeFiles
@@ -66,14 +68,20 @@ class View:
         self._layout: object = None
         self._our_config = b""
         self._edition = -1
-        self._is_updating = False
+        self._updater: int | None = None  # the thread
+
+    @cached_property
+    def _store(self) -> ObjectStore:
+        return ObjectStore(self._discovery.git, f"{self.real}/objects", self.repository.hash_name)
+
+    @cached_property
+    def _head(self) -> Head:
+        return Head(self._store, self.real)
 
     @property
     def history(self) -> History:
         if self._history is None:
-            discovery, objects = self._discovery, f"{self.real}/objects"
-            store = ObjectStore(discovery.git, objects, self.repository.hash_name)
-            self._history = History(store, discovery.tell)
+            self._history = History(self._store, self._discovery.tell)
         return self._history
 
     def _layout_now(self) -> dict[str, Stamp]:
@@ -94,9 +102,9 @@ class View:
     def update(self) -> None:
         """A first update that fails hides the repository. A later one fails only its request."""
         with self.lock:
-            if self._is_updating or self.repository.is_hidden:
+            if self._updater or self.repository.is_hidden:
                 return None
-            self._is_updating = True
+            self._updater = threading.get_ident()
             try:
                 self._update_or_retry()
             except HiddenByRule as error:
@@ -110,7 +118,7 @@ class View:
                 self._discovery.tell(f"{self.real} cannot be inspected ({error})")
                 raise OSError(error) from None
             finally:
-                self._is_updating = False
+                self._updater = None
 
     def _update_or_retry(self) -> None:
         try:
@@ -215,11 +223,15 @@ class View:
             direct.write(f"{self.private}/{_OUR_CONFIG}", text)
             self._our_config = text
 
-    def is_committed(self, path: bytes, data: bytes) -> bool:
+    def is_committed(self, own: str, path: bytes, data: bytes) -> bool:
+        """`own` is the work tree's git folder. Until the history has been read, HEAD answers."""
+        has_read = self.updates or self._updater == threading.get_ident()
+        if not has_read and (commit := self._head.commit(own)):
+            return self._head.has(commit, path, data)
         with self.lock:
             if self.repository.shown_at and self.is_stale():
                 self.update()
-            if not self.updates and not self._is_updating and self.history.store.has_changed():
+            if not self.updates and not self._updater and self.history.store.has_changed():
                 self.history.update()
             return self.history.is_committed(path, data)
 

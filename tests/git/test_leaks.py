@@ -182,7 +182,18 @@ def test_a_staged_secret_does_not_become_a_fixture_by_being_committed(repo, moun
     sh(f"{secret('staged', 'tests/.env')}; git add tests/.env", repo)
     view = mount(repo)
     sh("git commit -qm add", view)
-    assert secrets_in(view) == secrets_in(mount(repo)) == {"fixture"}
+    assert secrets_in(view) == {"fixture"}
+    for head in ("HEAD", "stash^3", "$(git commit-tree -m m -p stash^3 stash^3^{tree})"):
+        sh(f"git update-ref --no-deref HEAD {head}", view)
+        later = mount(repo)
+        assert fails("cat tests/.env || cat tests/b/.env", later)
+    assert secrets_in(later) == {"fixture"}
+
+
+def test_a_fixture_is_read_without_waiting_for_the_history(repo, mount, own_state):
+    sh(f"{secret('fixture', 'tests/.env')}; git add tests; git commit -qm add; git gc -q", repo)
+    assert CANARY in sh("cat tests/.env", mount(repo))
+    assert not list(own_state.rglob("catalog.sqlite"))
 
 
 def test_a_copy_of_a_readable_file_is_no_secret(repo, mount):
