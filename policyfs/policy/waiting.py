@@ -21,6 +21,7 @@ class Pending(Exception):
 
 class _Request(threading.local):
     results: dict[Hashable, Any] | None = None  # None on threads that may block
+    current: object = None  # another object each time that a handler starts
 
 
 request = _Request()

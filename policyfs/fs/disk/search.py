@@ -27,7 +27,7 @@ from policyfs.policy.disk import TICK_NS, clock_tick
 from policyfs.policy.levels import HIDDEN, NORMAL, Rule
 from policyfs.policy.linked_rules import LinkedRules
 from policyfs.policy.rules.builtin import PACKAGES, TRASH
-from policyfs.policy.waiting import wait_for
+from policyfs.policy.waiting import request, wait_for
 
 _UNSEARCHED = Rule(HIDDEN, "policyfs", "it cannot be searched for the file's other names")
 _STEPS_IN_A_REQUEST = 32
@@ -54,6 +54,7 @@ class Search:
         self._thorough = False
         self._hard_links = HardLinks(classifier)
         self._linked = LinkedRules(classifier)
+        self._caught_up_for = object()  # a listing need not look again for each entry
         self._owners: Search | None = None
         self._lock = threading.Lock()
         self._inotify = Inotify(probe, inotify.CREATE | inotify.MOVED_TO, 0.25)
@@ -76,14 +77,16 @@ class Search:
         threading.Thread(target=self._keep_up, name="search", daemon=True).start()
 
     def catch_up(self, link: Place | None) -> None:
-        """Afterwards every symlink that exists now has been met. `link` is one in a request."""
+        """Afterwards all symlinks older than the request have been met. `link` is one in it."""
         if self._owners:
             self._owners.catch_up(None)
         self._in_use = True
         if link and link.parent and (link.parent.path in self._unwatched or not self._ahead):
             self._steps.append(_Step(link.path, None, S_IFLNK))
-        if not self._finish_quickly():
-            wait_for(self, self.finish)
+        if self._steps or request.current is not self._caught_up_for:
+            if not self._finish_quickly():
+                wait_for(self, self.finish)
+            self._caught_up_for = request.current or object()
 
     def covered_through(self, path: str) -> list[str]:
         theirs = self._owners.covered_through(path) if self._owners else []

@@ -17,7 +17,7 @@ from policyfs.policy.classifier import Place
 from policyfs.policy.permits import ChangePermit
 
 _PERMISSIONS = (b"system.posix_acl_access", b"system.posix_acl_default", b"security.selinux")
-_CAPABILITIES = b"security.capability"  # asked before each write; the mount is nosuid
+CAPABILITIES = b"security.capability"
 _END = 1 << 63
 
 
@@ -71,7 +71,7 @@ def _times(change: AttributeChange) -> tuple[Time, Time]:
 
 def getxattr(fs: Context, node_id: int, name: bytes) -> bytes:
     node = fs.nodes[node_id]
-    if name == _CAPABILITIES or node is fs.tree.top:
+    if node is fs.tree.top:
         raise OSError(errno.ENODATA, "no such attribute")
     ask = fs.gate.inspect_permissions if name in _PERMISSIONS else fs.gate.inspect
     file, permit, _ = fs.pin(node, ask)
@@ -84,7 +84,7 @@ def listxattr(fs: Context, node_id: int) -> list[bytes]:
         return []
     file, permit, _ = fs.pin(fs.nodes[node_id], fs.gate.inspect)
     with file:
-        return [name for name in fs.store.list_xattrs(permit, file) if name != _CAPABILITIES]
+        return [name for name in fs.store.list_xattrs(permit, file) if name != CAPABILITIES]
 
 
 def setxattr(fs: Context, node_id: int, name: bytes, value: bytes) -> None:

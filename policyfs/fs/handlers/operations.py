@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 _OPCODES = (
     "READLINK SYMLINK MKNOD MKDIR RMDIR RENAME RENAME2 LINK STATFS ACCESS FSYNC FSYNCDIR "
-    "GETXATTR SETXATTR LISTXATTR REMOVEXATTR"
+    "SETXATTR LISTXATTR REMOVEXATTR"
 )
 _STATFS_FIELDS = "bsize frsize blocks bfree bavail files ffree favail namemax"
 # At most, and before read-ahead pauses. A release that had to queue would keep its locks.
@@ -41,7 +41,14 @@ class Operations(pyfuse3.Operations):
         self._session = Session(self)
 
     def routes(self) -> dict[int, Route]:
-        return {Opcode.INIT: self._start, **{Opcode[each]: self._pass for each in _OPCODES.split()}}
+        passed: dict[int, Route] = {Opcode[each]: self._pass for each in _OPCODES.split()}
+        return passed | {Opcode.INIT: self._start, Opcode.GETXATTR: self._get_xattr}
+
+    def _get_xattr(self, request: Request, message: Message) -> bytes:
+        """The kernel asks for one of them before the first write to each file."""
+        if message[BODY + 8 : -1] == metadata.CAPABILITIES:
+            raise OSError(errno.ENODATA, "the mount is nosuid")
+        return self._pass(request, message)
 
     def _pass(self, request: Request, message: Message) -> bytes:
         self._request = request

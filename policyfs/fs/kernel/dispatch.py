@@ -68,6 +68,7 @@ class Dispatcher:
 
     def _serve(self, message: Message) -> None:
         request: Request = _new(Request, _read_header(message))
+        waiting.request.current = request
         routes = self.own_routes if request[5] == self.own_pid else self.routes
         try:
             if self.needs_check and self.first_check and routes is self.routes:
