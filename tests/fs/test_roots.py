@@ -27,6 +27,18 @@ def test_roots_on_different_devices_stay_apart(tmp_path):
         assert sh("ls a/app; cat b/app/moved", base) == "sub\na/app\n"
 
 
+def test_a_volume_inside_a_root_can_be_unmounted(tmp_path):
+    write_tree(tmp_path / "root", {"f": "text\n", "volume/prod": "API_KEY=hunter2hunter2\n"})
+    (tmp_path / "root/volume/.env").symlink_to("prod")
+    setup = "mount -t tmpfs none root/volume"
+    with serving(tmp_path, "root", setup=setup, prefix=PRIVATE_NAMESPACE) as (daemon, view, _):
+        assert os.listdir(view / "volume") == []
+        enter = f"nsenter -t {daemon.pid} --user --mount --preserve-credentials"
+        sh(f"{enter} umount {tmp_path}/root/volume", "/")
+        assert sh("echo more >>f; cat f", view) == "text\nmore\n"
+        assert outcome((view / "volume/prod").read_text) == "ENOENT"
+
+
 def test_the_folder_above_several_roots_cannot_be_changed(mount, tmp_path):
     write_tree(tmp_path, {"a/f": "", "b/": ""})
     view = mount(tmp_path / "a", tmp_path / "b")

@@ -188,6 +188,9 @@ class Search:
             elif mask & inotify.IGNORED:
                 self._watched.pop(watch, None)
             elif folder := self._watched.get(watch):
+                if not name:  # its volume was unmounted, which uncovers another folder
+                    self._steps.append(_Step(folder.path))
+                    continue
                 path = f"{folder.path.rstrip('/')}/{os.fsdecode(name)}"
                 kind = S_IFDIR if mask & inotify.IS_FOLDER else None
                 self._steps.append(_Step(path, folder, kind))
