@@ -6,6 +6,7 @@ import json
 import pytest
 
 from policyfs.client import Mount
+from tests.fs.test_watchers import watching
 from tests.support import run, sh
 
 pytestmark = pytest.mark.root
@@ -53,3 +54,12 @@ def test_only_the_mounts_own_user_gets_many_listings_at_once(view):
     script = f"getfattr --only-values -n 'system.policyfs.ask.{question}' ."
     assert "private" in run("sh", "-c", script, cwd=view).stdout
     assert json.loads(as_other(script, view).stdout)["errno"] == errno.EPERM
+
+
+def test_an_acl_still_holds_after_a_change_by_the_host_was_replayed(shared_folder):
+    with shared_folder("allow-other") as (host, view):
+        sh("chmod 755 .; echo S >f; chown 999:1235 f; chmod 600 f; setfacl -m u:555:rw f", host)
+        with watching(host, view) as heard:
+            sh("echo more >>f", host)
+            assert "CLOSE_WRITE,CLOSE f" in heard()
+        assert "Permission denied" in as_other("cat f", view).stderr

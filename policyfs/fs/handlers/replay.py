@@ -14,6 +14,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from stat import S_IFDIR, S_IFREG
 from typing import NamedTuple
 
@@ -98,7 +99,7 @@ class Replay:
         own |= dict.fromkeys((Opcode.UNLINK, Opcode.RMDIR, Opcode.RENAME), self._as_if_done)
         own |= dict.fromkeys((Opcode.MKNOD, Opcode.MKDIR), self._as_if_made)
         return own | {
-            Opcode.GETXATTR: self._next_call,
+            Opcode.GETXATTR: partial(self._getxattr, usual[Opcode.GETXATTR]),
             Opcode.LOOKUP: self._lookup,
             Opcode.GETATTR: self._getattr,
             Opcode.SETATTR: self._as_if_touched,
@@ -106,12 +107,18 @@ class Replay:
             Opcode.FLUSH: lambda *_: b"",
         }
 
+    def _getxattr(self, usual: Route, request: Request, message: Message) -> bytes | None:
+        """An ACL must be the true one: the kernel keeps it, and judges other users by it."""
+        if bytes(message[BODY + 8 : -1]) == NEXT_CALL:
+            return self._next_call()
+        if request.node in self._fs.nodes:
+            return usual(request, message)
+        raise OSError(errno.ENODATA, "no such attribute")
+
     # Choosing the calls
 
-    def _next_call(self, _: Request, message: Message) -> bytes:
+    def _next_call(self) -> bytes:
         """An empty answer says to ask again, so that other requests get their turn."""
-        if bytes(message[BODY + 8 : -1]) != NEXT_CALL:
-            raise OSError(errno.ENODATA, "no such attribute")
         queue, self._call = self._fs.changes.queue, None
         self._pretended.clear()
         self._fs.changes.touch(None)
