@@ -34,3 +34,18 @@ def test_a_link_through_a_closed_folder_does_not_come_into_sight(root):
     sh("ln -s ../.env cfg/step; ln -s cfg/step link; chmod 311 pass", root)
     script = "policyfs run -- sh -c 'chmod 0 cfg; sleep 0.1; ls; cat pass/a:b; chmod 755 cfg'"
     assert as_plain_user(f"{script}; chmod 755 pass", root).stdout == "cfg\npass\ntext\n"
+
+
+def test_a_closed_folders_link_count_does_not_tell_of_hidden_ones(root):
+    write_tree(root, {"d/.aws/credentials": SECRET, "d/open/": ""})
+    script = "chmod 300 d; policyfs run -- stat -c %h d; chmod 755 d"
+    assert as_plain_user(script, root).stdout == "1\n"
+
+
+def test_a_folder_that_can_be_read_but_not_searched_fails_once(root):
+    """ripgrep 13 reads on after an error."""
+    write_tree(root, {"d/a": "text\n", "b": "text\n"})
+    script = "timeout 20 rg text 2>&1 | head | sort; ls -a d; chmod 755 d; ls d"
+    done = as_plain_user(f"chmod 644 d; policyfs run -- sh -c '{script}'", root)
+    lines = [line.rpartition(": ")[2] for line in done.stdout.splitlines()]
+    assert sorted(lines) == [".", "..", "Permission denied (os error 13)", "a", "b:text"]

@@ -55,13 +55,12 @@ def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
         return b""
     try:
         names = _names(fs, folder, offset)
+        start, reply = bisect_right(names, offset, key=_offset_after), _dots(folder, offset)
+        while (at := _fill(fs, folder, names, start, room, reply)) is not None:
+            for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
     except (Denied, OSError) as error:
-        if offset:
-            raise
-        return _refusal(fs, folder, error)
-    start, reply = bisect_right(names, offset, key=_offset_after), _dots(folder, offset)
-    while (at := _fill(fs, folder, names, start, room, reply)) is not None:
-        for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
+        fs.note_no_attempt()
+        return _refusal(fs, folder, offset, error)
     fs.note_no_attempt()
     folder.kernel_has_listing = True
     if not reply:
@@ -84,13 +83,13 @@ def _dots(folder: Folder, offset: int, end: int = _AFTER_DOTS) -> list[bytes]:
     return [listed(_DOTS, *each) for each in both[offset:]]
 
 
-def _refusal(fs: Context, folder: Folder, error: Exception) -> bytes:
+def _refusal(fs: Context, folder: Folder, offset: int, error: Exception) -> bytes:
     """Some programs read on for ever after an error. So each reader gets it once, then the end."""
     refused, ticket = fs.refused_listings, next(_tickets)
     if len(refused) >= _MAX_REFUSED:
         del refused[next(iter(refused))]
     refused[ticket] = error
-    return b"".join(_dots(folder, 0, ticket))
+    return b"".join(_dots(folder, min(offset, 1), ticket))  # only an entry can carry the ticket
 
 
 def _end(fs: Context, folder: Folder) -> None:
@@ -106,6 +105,7 @@ def _fill(
 ) -> int | None:
     """Returns where it had to stop for slow work, if it had shown nothing by then."""
     children, at, pinned = folder.children, start, None
+    dots = len(reply)
     room -= sum(map(len, reply)) + LISTED_SIZE + 7
     try:
         for at in range(start, len(names)):
@@ -129,7 +129,7 @@ def _fill(
         if not reply:
             return at
     except OSError:
-        if not reply:  # otherwise the kernel must get what we counted; it will ask again
+        if len(reply) == dots:  # otherwise the kernel must get what we counted; it will ask again
             raise
     finally:
         if pinned is not None:

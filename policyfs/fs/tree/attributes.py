@@ -79,7 +79,7 @@ class Attributes:
                 if link_count > 2 and self._probe.beneath.is_overlaid(place.path):
                     link_count = 1  # not known, as on btrfs
                 elif link_count > 2:
-                    link_count = max(2, link_count - self._count_hidden_folders(node))
+                    link_count = self._links_shown(node, link_count)
             elif kind == S_IFLNK and self._rewrites_links and folder is not None:
                 size = self._link_size(folder, place) or size
             blocks, device = found.st_blocks, found.st_rdev
@@ -129,19 +129,19 @@ class Attributes:
         )
         return top._replace(links=2 + len(self._classifier.roots.paths)).packed()
 
-    def _count_hidden_folders(self, folder: Folder) -> int:
+    def _links_shown(self, folder: Folder, link_count: int) -> int:
         """A folder's link count would give away its hidden subfolders."""
         now = time.monotonic()
         if folder.hidden_folders is None or folder.hidden_folders[1] < now:
             try:
                 kinds = self._probe.kinds(folder.place.path)
             except OSError:
-                kinds = []
+                return 1  # not known
             count = sum(
                 self._classifier.is_hidden(folder.place, name) for name, sub in kinds if sub
             )
             folder.hidden_folders = (count, now + (UNWATCHED if folder.watch is None else WATCHED))
-        return folder.hidden_folders[0]
+        return max(2, link_count - folder.hidden_folders[0])
 
     def link_text(self, folder: Folder, text: str, route: links.Route) -> bytes:
         if self._rewrites_links:
