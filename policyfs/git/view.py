@@ -214,11 +214,9 @@ class View:
         for worktree in worktrees:
             setting = worktree.configs[-1].value("core.sparsecheckout") or shared or ""
             worktree.serve(is_sparse=setting.lower() in _TRUE)
-        excluded = {path for worktree in worktrees for path in worktree.grouped()}
-        self.excluded_patterns = as_patterns(
-            excluded.union(*(each.untracked or () for each in worktrees)), b""
-        )
-        ours = _ALWAYS | (_WITH_EXCLUSIONS if excluded else {})
+        ignored = {path for worktree in worktrees for path in worktree.ignored()}
+        self.excluded_patterns = as_patterns(ignored, b"")
+        ours = _ALWAYS | (_WITH_EXCLUSIONS if any(each.excluded for each in worktrees) else {})
         if (text := render(Setting(*each) for each in ours.items())) != self._our_config:
             direct.write(f"{self.private}/{_OUR_CONFIG}", text)
             self._our_config = text

@@ -90,6 +90,13 @@ class Worktree:
     def grouped(self) -> set[bytes]:
         return self.verdicts.grouped(self.excluded) if self.verdicts else set()
 
+    def ignored(self) -> set[bytes]:
+        """No tracked file: git would go on seeing it, but search tools such as rg would not."""
+        if self.verdicts is None:
+            return set()
+        tracked = map(self.index.path, self.index.at(self.excluded))
+        return self.verdicts.grouped(self.excluded.difference(tracked)).union(self.untracked or ())
+
     def note_changes(self, entries: set[Entry]) -> None:
         """Before an index with these entries replaces the present one."""
         index = self.index

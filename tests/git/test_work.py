@@ -111,6 +111,15 @@ def test_an_untracked_file_that_cannot_be_read_is_not_added(repo, mount):
     assert sh("git ls-tree -r --name-only HEAD", repo) == "a\nsrc/app.py\n"
 
 
+def test_search_tools_find_tracked_files_that_are_read_only(repo, mount):
+    sh(f"git branch without; {commit('vendor/a')}", repo)
+    view = mount(repo, "--git", "safe", levels={"vendor": "read_only"})
+    search = "git add -A; git status -s; rg --files --sort path"
+    assert sh(search, view) == "src/app.py\nvendor/a\n"
+    assert sh("git switch -q without; git add -A; git status -s", view) == ""
+    assert sh(f"git switch -q main; {search}", view) == "src/app.py\nvendor/a\n"
+
+
 def test_the_owners_own_sparse_checkout_and_marks_stay(with_secret, mount):
     sh(f"{commit('far/a')}; {commit('b')}; git update-index --skip-worktree b", with_secret)
     view, work = mount(with_secret), f"git switch -qC side; {commit('src/c')}; git status -s"
