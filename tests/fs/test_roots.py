@@ -27,8 +27,9 @@ def test_roots_on_different_devices_stay_apart(tmp_path):
         assert sh("ls a/app; cat b/app/moved", base) == "sub\na/app\n"
 
 
-def test_a_volume_inside_a_root_can_be_unmounted(tmp_path):
+def test_a_volume_inside_a_root_can_go_and_come(tmp_path):
     write_tree(tmp_path / "root", {"f": "text\n", "volume/prod": "API_KEY=hunter2hunter2\n"})
+    (tmp_path / "root/later").mkdir()
     (tmp_path / "root/volume/.env").symlink_to("prod")
     setup = "mount -t tmpfs none root/volume"
     with serving(tmp_path, "root", setup=setup, prefix=PRIVATE_NAMESPACE) as (daemon, view, _):
@@ -37,6 +38,8 @@ def test_a_volume_inside_a_root_can_be_unmounted(tmp_path):
         sh(f"{enter} umount {tmp_path}/root/volume", "/")
         assert sh("echo more >>f; cat f", view) == "text\nmore\n"
         assert outcome((view / "volume/prod").read_text) == "ENOENT"
+        sh(f"{enter} mount --bind {tmp_path}/root/volume {tmp_path}/root/later", "/")
+        assert outcome((view / "later/prod").read_text) == "ENOENT"
 
 
 def test_the_folder_above_several_roots_cannot_be_changed(mount, tmp_path):

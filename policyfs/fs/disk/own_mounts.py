@@ -10,12 +10,13 @@ import select
 from collections.abc import Collection
 
 from policyfs.linux import syscalls
-from policyfs.linux.mount_table import POLICYFS, TABLE, parse
+from policyfs.linux.mount_table import POLICYFS, TABLE, MountEntry, parse
 
 
 class OwnMounts:
     def __init__(self, root_fds: Collection[int]) -> None:
         self.names: frozenset[bytes] = frozenset()
+        self.others: frozenset[MountEntry] = frozenset()  # a new object after each change
         self._devices: frozenset[str] = frozenset()
         self._beneath_roots = {syscalls.device_of(fd) for fd in root_fds}  # a mount of a mount
         self._changes = select.poll()
@@ -29,10 +30,12 @@ class OwnMounts:
 
     def _read(self) -> None:
         self._table.seek(0)
-        listed = (each for each in parse(self._table.readall()) if each.kind == POLICYFS)
+        table = parse(self._table.readall())
+        listed = (each for each in table if each.kind == POLICYFS)
         mounts = [each for each in listed if each.device not in self._beneath_roots]
         self._devices = frozenset(each.device for each in mounts)
         self.names = frozenset(os.fsencode(os.path.basename(each.mountpoint)) for each in mounts)
+        self.others = frozenset(each for each in table if each.kind != POLICYFS)
 
     def crossed(self, start_fd: int, names: list[bytes]) -> bool:
         for count, name in enumerate(names, 1):

@@ -64,6 +64,7 @@ class Search:
         self._in_use = False  # since then
         self._failed: dict[str, int] = {}  # what could not be looked at, and who could change that
         self._edition = classifier.edition
+        self._volumes = probe.own_mounts.others
         self._steps = deque(map(_Step, classifier.roots.paths if ahead else ()))
 
     def include(self, owners: "Search") -> None:
@@ -187,14 +188,18 @@ class Search:
                 self._start_over()
             elif mask & inotify.IGNORED:
                 self._watched.pop(watch, None)
-            elif folder := self._watched.get(watch):
-                if not name:  # its volume was unmounted, which uncovers another folder
-                    self._steps.append(_Step(folder.path))
-                    continue
+            elif name and (folder := self._watched.get(watch)):  # an unmount has no name
                 path = f"{folder.path.rstrip('/')}/{os.fsdecode(name)}"
                 kind = S_IFDIR if mask & inotify.IS_FOLDER else None
                 self._steps.append(_Step(path, folder, kind))
                 self._steps += map(_Step, self._linked.passing(path))
+
+    def _take_mounts(self) -> None:
+        """A mount or an unmount puts a whole other tree at a path, with no event for its names."""
+        known, self._volumes = self._volumes, self._probe.own_mounts.others
+        if self._ahead or self._thorough:
+            paths = {each.mountpoint for each in known ^ self._volumes}
+            self._steps += map(_Step, filter(self._classifier.roots.contain, paths))
 
     def _take_marks(self) -> None:
         """All that lies below a new mark has another level now."""
@@ -210,6 +215,8 @@ class Search:
         """Returns whether all is done."""
         if self._inotify.has_events():
             self._take_events()
+        if self._volumes is not self._probe.own_mounts.others:
+            self._take_mounts()
         if self._failed:
             me = os.geteuid()
             self._steps += (_Step(path) for path, owner in self._failed.items() if owner == me)
