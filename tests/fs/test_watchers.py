@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import os
 import queue
+import signal
 import subprocess
 import threading
 
 import pytest
 
-from tests.fs.calls import replace
-from tests.support import POLICYFS, eventually, policyfs, sh, snapshot, write_tree
+from tests.fs.calls import opened, replace
+from tests.support import POLICYFS, daemon_pid, eventually, policyfs, sh, snapshot, write_tree
 
 EVENTS = "create,delete,modify,attrib,close_write,move,delete_self"
 
@@ -120,6 +121,21 @@ def test_a_program_inside_a_new_folder_keeps_its_working_folder(mount, root):
     view = mount(root)
     script = f"""for n in {{1..40}}; do mkdir {root}/$n; cd {view}/$n; /bin/pwd; done | wc -l"""
     assert sh(script, root) == "40\n"
+
+
+def test_a_moved_folder_is_heard_of_when_a_program_has_found_it_first(mount, root):
+    view = mount(write_tree(root, {"a/d/": "", "b/": ""}))
+    with watching(root, view, view / "a", view / "b") as heard, opened(view / "a/d"):
+        heard()
+        daemon = daemon_pid(view)
+        replayer = int(sh(f"cat /proc/{daemon}/task/{daemon}/children", "/"))
+        os.kill(replayer, signal.SIGSTOP)
+        try:
+            sh("mv a/d b/d", root)
+            eventually((view / "b/d").exists)
+        finally:
+            os.kill(replayer, signal.SIGCONT)
+        assert heard() == ["DELETE,ISDIR d", "ATTRIB,ISDIR d"]
 
 
 def test_a_burst_is_heard_whole_while_the_mount_answers(mount, root):

@@ -119,7 +119,13 @@ class Replay:
 
     def _next_call(self) -> bytes:
         """An empty answer says to ask again, so that other requests get their turn."""
-        queue, self._call = self._fs.changes.queue, None
+        queue, unmade, self._call = self._fs.changes.queue, self._call, None
+        if unmade and unmade.name == "rename":
+            # The kernel refuses it if a program has reached the folder in its new parent.
+            old, new = unmade.spots
+            for event, spot in ((inotify.CREATE, new), (inotify.DELETE, old)):
+                queue[key := object()] = Change(event, unmade.is_folder, spot)
+                queue.move_to_end(key, last=False)
         self._pretended.clear()
         self._fs.changes.touch(None)
         if time.monotonic() < self._rests_until:
@@ -244,6 +250,7 @@ class Replay:
 
     def _as_if_done(self, _: Request, __: Message) -> bytes:
         self._require_pretence()
+        self._call = None
         return b""
 
     def _as_if_touched(self, request: Request, _: Message) -> bytes:
