@@ -154,6 +154,21 @@ lock(fd, a[1], waits=True)"""
     assert is_free(host, kind)
 
 
+def test_a_signal_that_comes_while_a_mapping_is_written_back_ends_the_wait(file):
+    host, view = file
+    script = """fd = os.open(a[0], os.O_RDWR); os.ftruncate(fd, 16 << 20)
+memory = mmap.mmap(fd, 0); memory.write(b"x" * (16 << 20))
+signal.signal(signal.SIGALRM, lambda *_: os._exit(7)); signal.setitimer(signal.ITIMER_REAL, 0.01)
+lock(fd, "flock", READ, waits=True)"""
+    with opened(host, os.O_RDWR) as fd:
+        lock(fd, "flock")
+        with process(script, view) as waiter:
+            try:
+                assert waiter.wait(20) == 7
+            finally:
+                lock(fd, "flock", UNLOCK)
+
+
 def test_a_mapping_is_current_under_a_lock_and_written_before_its_end(file):
     host, view = file
     with opened(view, os.O_RDWR) as fd, mmap.mmap(fd, 1) as memory:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.fs.calls import outcome
 from tests.fs.daemons import descriptors, memory_kib, serving, times_scheduled, watches
+from tests.plain_user import as_plain_user
 from tests.support import daemon_pid, eventually, sh, write_tree
 
 
@@ -43,6 +44,17 @@ def test_a_daemon_out_of_descriptors_says_so_and_recovers(root, tmp_path):
             (root / "d/g").write_text("changed")
         eventually(lambda: outcome((view / "late/f").read_text) == "late")
         assert sh("cat d/f d/g", view) == "textchanged"
+
+
+def test_a_daemon_that_can_start_no_thread_goes_on(root):
+    script = """policyfs mount p m; trap 'fusermount3 -uz m' EXIT
+        info=$(getfattr --only-values -n system.policyfs.info m)
+        prlimit --nproc=1 --pid $(echo "$info" | grep -oP 'pid": \\K\\d+')
+        flock m/f sh -c 'flock -w 5 m/f true; sync m/f; cat m/f'
+        echo new >p/g; mv p/g p/f; sleep 0.2; cat m/f"""
+    done = as_plain_user(script, write_tree(root, {"p/f": "old\n"}))
+    assert done.stdout == "old\nnew\n"
+    assert "No locks available" in done.stderr
 
 
 def test_churn_and_refusals_leave_nothing_behind(mount, root):

@@ -5,11 +5,14 @@ threads, and the handler starts again with the results. Once it has changed some
 `Deferred`: the rest runs in a thread, which replies, and the handler is never started again.
 """
 
+import contextlib
 import errno
 import logging
 import sys
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sized
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from trio.lowlevel import start_thread_soon
@@ -29,6 +32,7 @@ Route = Callable[[Request, Message], bytes | None]  # returns the reply, if the 
 Results = dict[Hashable, Any]
 
 _NOTHING_AWAITED: Results = {}
+_INTERRUPTED = object()  # among a request's results, if its caller got a signal meanwhile
 _JOBS_AT_ONCE = 8
 _MAX_LOGGED_FAULTS = 100
 _new, _read_header = tuple.__new__, IN_HEADER.unpack_from
@@ -60,10 +64,12 @@ class Dispatcher:
         self._wire = wire
         self._audit = audit
         self._interruptible: dict[int, Callable[[], None]] = {}
+        self._for_spare_thread: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._faults = 0
 
     def run(self, chores: Callable[[], None]) -> None:
         waiting.request.results = _NOTHING_AWAITED
+        threading.Thread(target=self._stand_by, name="spare", daemon=True).start()
         self._wire.run(counted_if_asked(self._serve), chores)
 
     def _serve(self, message: Message) -> None:
@@ -76,7 +82,9 @@ class Dispatcher:
             reply = routes.get(request[0], _unsupported)(request, message)
         except Pending as pending:
             self.allowed.clear()
-            self._start_jobs(pending.jobs, bytes(message), dict(waiting.request.results or {}))
+            results = dict(waiting.request.results or {})
+            self._interruptible[request.unique] = partial(results.__setitem__, _INTERRUPTED, True)
+            self._start_jobs(pending.jobs, bytes(message), results)
         except Deferred as deferred:
             self._record_allowed(request)
             self._defer(request, deferred)
@@ -122,6 +130,17 @@ class Dispatcher:
             self._record(decision, request)
         self.allowed.clear()
 
+    def _in_thread(self, work: Callable[[], None], then: Callable[[], None] = lambda: None) -> None:
+        try:
+            start_thread_soon(work, lambda _: then())
+        except RuntimeError:  # the programs on the mount can use up the limit on processes
+            self._for_spare_thread.put(work)
+            self._for_spare_thread.put(then)
+
+    def _stand_by(self) -> None:
+        while True:
+            self._for_spare_thread.get()()
+
     # Waiting before any change
 
     def _start_jobs(self, jobs: Jobs, message: bytes, results: Results) -> None:
@@ -142,11 +161,13 @@ class Dispatcher:
                 self._restart(message, results, failures)
 
         for _ in range(working):
-            start_thread_soon(work, lambda _: self._wire.call_soon(finished))
+            self._in_thread(work, partial(self._wire.call_soon, finished))
 
     def _restart(self, message: bytes, results: Results, failures: list[BaseException]) -> None:
+        request = Request._make(_read_header(message))
+        del self._interruptible[request.unique]
         if failures:
-            return self._fail(Request._make(_read_header(message)), failures[0])
+            return self._fail(request, failures[0])
         waiting.request.results = results
         try:
             return self._serve(message)
@@ -156,9 +177,20 @@ class Dispatcher:
     # Waiting after a change
 
     def _defer(self, request: Request, deferred: Deferred) -> None:
-        if deferred.interrupt:
-            self._interruptible[request.unique] = deferred.interrupt
-        start_thread_soon(partial(self._finish, request, deferred.finish), lambda _: None)
+        finish = partial(self._finish, request, deferred.finish)
+        if deferred.interrupt is None:
+            self._in_thread(finish)
+            return
+        if _INTERRUPTED in (waiting.request.results or ()):
+            deferred.interrupt()
+        self._interruptible[request.unique] = deferred.interrupt
+        try:
+            start_thread_soon(finish, lambda _: None)
+        except RuntimeError:  # on the spare thread, a wait for a lock would hold up its holder
+            self._interruptible.pop(request.unique)()
+            with contextlib.suppress(InterruptedError):
+                deferred.finish()
+            self._fail(request, OSError(errno.ENOLCK, "no thread to wait in"))
 
     def _finish(self, request: Request, finish: Callable[[], bytes]) -> None:
         try:

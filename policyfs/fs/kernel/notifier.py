@@ -16,6 +16,10 @@ class Notifier:
         self._queue: queue.SimpleQueue[tuple[int, bytes] | threading.Event] = queue.SimpleQueue()
         self._queued = self._done = 0
 
+    def start(self) -> None:
+        """Before any request: later there may be no thread to be had."""
+        threading.Thread(target=self._run, name="notifier", daemon=True).start()
+
     def drop_attributes(self, node: Node) -> None:
         node.attributes = None
         for folder, _, _ in node.names:
@@ -34,8 +38,6 @@ class Notifier:
             self._device.invalidate_pages(folder.id)
 
     def drop_name(self, folder: Folder, name: bytes) -> None:
-        if not self._queued:
-            threading.Thread(target=self._run, daemon=True).start()
         self._queued += 1
         self._queue.put((folder.id, name))
 
