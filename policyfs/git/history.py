@@ -78,8 +78,9 @@ class History:
             for index in indexes:
                 index.read()
             self.paths.update(catalog.new_paths())
-            fresh = {i: i.entries - self._entries_seen.get(i, set()) for i in indexes}
-            self.paths.update(i.path(entry) for i, entries in fresh.items() for entry in entries)
+            for index in indexes:
+                if (seen := self._entries_seen.get(index, set())) is not index.entries:
+                    self.paths.update(map(index.path, index.entries - seen))
             for verdicts in judges:
                 verdicts.judge(self.paths)
             questionable = {path for each in judges for path in each.closed | each.by_content}

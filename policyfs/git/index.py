@@ -1,7 +1,7 @@
 """A work tree's index. The view gets a copy in which restricted paths are marked skip-worktree."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from policyfs.git import direct
 from policyfs.git.catalog import Name
@@ -53,6 +53,9 @@ class Index:
         self._id_end = _ID_AT + 2 * store.id_bytes
         self._path_at = self._id_end + len(" 0\t")
         self.entries: set[Entry] = set()
+        self._added: set[Entry] = set()
+        self._answers: dict[Hashable, set[Entry]] = {}
+        self._earlier_answers: dict[Hashable, set[Entry]] = {}
         self.marked: set[bytes] = set()  # by us
         self._content, self._mtime = b"", 0
         self._stamp: Stamp = None
@@ -68,19 +71,34 @@ class Index:
     def names(self, entries: Iterable[Entry]) -> set[Name]:
         return {(self.path(e), self.blob(e)) for e in entries if e[2:8] != _SUBMODULE}
 
-    def at(self, paths: Collection[bytes], entries: set[Entry] | None = None) -> list[Entry]:
-        start, entries = self._path_at, self.entries if entries is None else entries
-        return [entry for entry in entries if entry[start:] in paths] if paths else []
+    def at(self, paths: Collection[bytes], entries: set[Entry] | None = None) -> set[Entry]:
+        """Among the present entries, or among others that differ little from them."""
+        start = self._path_at
+        if not paths:
+            return set()
+        found = self._select(("at", frozenset(paths)), lambda entry: entry[start:] in paths)
+        if entries is None:
+            return found
+        return (found & entries) | {e for e in entries - self.entries if e[start:] in paths}
 
-    def naming(self, blobs: Collection[Id]) -> list[Entry]:
-        end = self._id_end
-        return [entry for entry in self.entries if entry[_ID_AT:end] in blobs] if blobs else []
+    def naming(self, blobs: Collection[Id]) -> set[Entry]:
+        if not blobs:
+            return set()
+        return self._select(("naming", frozenset(blobs)), lambda entry: self.blob(entry) in blobs)
 
     def symlinks(self) -> set[bytes]:
-        return {self.path(entry) for entry in self.entries if entry.startswith(_SYMLINK, 2)}
+        return set(map(self.path, self._select("links", lambda entry: entry[2:8] == _SYMLINK)))
 
     def skipped_by_owner(self) -> set[bytes]:
-        return {self.path(entry) for entry in self.entries if entry.startswith(_SKIPPED)}
+        return set(map(self.path, self._select("skipped", lambda entry: entry[:1] == _SKIPPED)))
+
+    def _select(self, question: Hashable, test: Callable[[Entry], bool]) -> set[Entry]:
+        """If the index before this one was asked the same, only the new entries are tested."""
+        if question not in self._answers:
+            before = self._earlier_answers.get(question)
+            found = set(filter(test, self.entries if before is None else self._added))
+            self._answers[question] = found | (self.entries & before if before else set())
+        return self._answers[question]
 
     def holds(self, blob: Id | None, path: str) -> bool:
         """Whether the file has this content. No blob stands for no file."""
@@ -97,10 +115,13 @@ class Index:
         if direct.stamp(self._real) == self._stamp:
             return
         content, found = direct.read_with_stat(self._real)
-        if content == self._handed_in[0]:
-            self.entries = self._handed_in[1]
-        elif content != self._content:
-            self.entries = list_entries(self._store, self._folder, content)
+        if content != self._content:
+            is_known = content == self._handed_in[0]
+            entries = (
+                self._handed_in[1] if is_known else list_entries(self._store, self._folder, content)
+            )
+            self._added, self.entries = entries - self.entries, entries
+            self._earlier_answers, self._answers = self._answers, {}
         self._content, self._stamp = content, direct.stamp_of(found)
         self._mtime = found.st_mtime_ns if found else 0
 

@@ -24,7 +24,7 @@ Id = bytes  # in hex, as git prints it
 
 
 def as_lines(words: Iterable[bytes]) -> bytes:
-    return b"".join(word + b"\n" for word in words)
+    return b"\n".join([*words, b""])
 
 
 def batches(items: Sequence[bytes], size: int) -> Iterator[Sequence[bytes]]:

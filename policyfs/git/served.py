@@ -157,7 +157,8 @@ class Served:
 
     def _lies_outside(self, name: str) -> bool:
         """Git would find such a work tree missing, and prune it."""
-        worktree = self.view.worktrees.get(split_work_tree(name)[0])
+        folder, rest = split_work_tree(name)
+        worktree = self.view.worktrees.get(folder) if folder and rest == "locked" else None
         return bool(worktree and worktree.is_owners and not worktree.verdicts)
 
     def names(self, folder: str) -> set[str]:

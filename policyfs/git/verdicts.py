@@ -25,6 +25,7 @@ class Verdicts:
         self._chain = chain = policy.chain
         self._owners_rules = {each.rule for each in policy.rules}
         self._judged: set[bytes] = set()
+        self._given: set[bytes] = set()
         self._edition = classifier.edition
         # Asking the chain about every path would be most of each start.
         is_fixed = chain and chain.stable
@@ -36,7 +37,11 @@ class Verdicts:
 
     def judge(self, paths: set[bytes]) -> None:
         """Those that are new, and those that a mark has been put on since."""
-        paths = (paths - self._judged) | self._newly_marked()
+        is_same = len(paths) == len(self._judged) and paths is self._given  # it only grows
+        self._given, paths = (
+            paths,
+            self._newly_marked() | (set() if is_same else paths - self._judged),
+        )
         if not paths:
             return
         classifier, known = self._classifier, len(self._answers)
