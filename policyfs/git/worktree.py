@@ -43,9 +43,10 @@ class Worktree:
 
     def exclude(self, withheld: set[Name], level_now: Callable[[str], Level]) -> None:
         """Chooses the paths that git must leave alone."""
-        if (verdicts := self.verdicts) is None:
-            return
         index, had_secret = self.index, {path for path, _ in withheld}
+        if (verdicts := self.verdicts) is None:
+            self.excluded = set() if self.is_owners else had_secret
+            return
         unsettled = (verdicts.by_content | had_secret | index.symlinks()) - verdicts.restricted
         watched, usable, unusable = {}, set[bytes](), set[bytes]()
         for name in index.names(index.at(unsettled)):
@@ -88,7 +89,7 @@ class Worktree:
         self.index.serve(self.excluded)
 
     def grouped(self) -> set[bytes]:
-        return self.verdicts.grouped(self.excluded) if self.verdicts else set()
+        return self.verdicts.grouped(self.excluded) if self.verdicts else self.excluded
 
     def ignored(self) -> set[bytes]:
         """No tracked file: git would go on seeing it, but search tools such as rg would not."""

@@ -214,10 +214,13 @@ def test_a_rebase_can_be_finished_on_the_other_side(with_secret, mount):
 
 def test_a_work_tree_of_an_earlier_run_can_be_removed_and_the_owners_cannot(with_secret):
     sh("git worktree add -q owners; git worktree add -q ../outside", with_secret)
-    sandboxed("git worktree add -q mine", with_secret)
+    script = "git worktree add -q mine; git worktree add -q /tmp/w; ls -A /tmp/w"
+    assert sandboxed(f"{script}; git worktree remove /tmp/w", with_secret).stdout == ".git\nsrc\n"
     sh(f"cd mine; git checkout .env; {commit('a')}", with_secret)
     script = "git worktree prune; ! echo x >owners/.git; git worktree remove -f mine || ls -A mine"
     assert sandboxed(script, with_secret).stdout == ""
+    assert sorted(os.listdir(with_secret / ".git/worktrees")) == ["outside", "owners"]
+    assert (with_secret / "owners/.git").read_text().startswith("gitdir")
 
 
 @pytest.mark.parametrize(
