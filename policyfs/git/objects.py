@@ -23,7 +23,8 @@ from policyfs.git.repository import STAND_IN
 from policyfs.git.storage import remove_tree, trim_cache
 
 _CHUNK, _QUICK_BYTES = 1 << 20, 64 << 10
-_STAND_IN_BYTES = 160  # at most, with its header
+_STAND_IN_BYTES = 160  # at most
+_stand_ins_in = re.compile(rb"(?<![^\n\0])%s(\w+)" % STAND_IN).findall
 _is_loose = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38,62})").fullmatch
 _is_pack = re.compile(r"objects/pack/([^./][^/]*)\.(?:pack|idx)").fullmatch
 _is_folder = re.compile(r"objects(/(info|pack|[0-9a-f]{2}))?").fullmatch
@@ -162,7 +163,7 @@ class Objects:
         assert object_id
         start = bytearray()
         with direct.open_file(draft) as source:
-            chunks: Iterable[bytes] = _checked(source, object_id, history.store.hash_name, start)
+            chunks: Iterable[bytes] = self._checked(source, object_id, history.store, start)
             is_there = direct.is_file(real)
             if is_there or os.fstat(source.fileno()).st_size <= _CHUNK:
                 chunks = [chunk for chunk in chunks if not is_there]
@@ -174,6 +175,27 @@ class Objects:
         return start.startswith((b"commit", b"tag")) or (
             start.startswith(b"tree") and history.awaits_trees
         )
+
+    def _checked(
+        self, source: BinaryIO, object_id: Id, store: ObjectStore, start: bytearray
+    ) -> Iterator[bytes]:
+        """A loose object's file. Raises at the end unless it has that id. Fills in its start."""
+        digest, inflater = hashlib.new(store.hash_name), zlib.decompressobj()
+        with contextlib.suppress(zlib.error):
+            while not inflater.eof and (chunk := source.read(_CHUNK)):
+                yield chunk
+                while data := inflater.decompress(chunk, _CHUNK):
+                    digest.update(data)
+                    self._refuse_stand_in(data)
+                    start += data[: max(0, 8 - len(start))]
+                    chunk = inflater.unconsumed_tail
+        if not inflater.eof or inflater.unused_data or digest.hexdigest().encode() != object_id:
+            raise OSError(errno.EINVAL, "the object does not match its name")
+
+    def _refuse_stand_in(self, content: bytes) -> None:
+        """As a merge or a tool that rewrites history would store it, under an id of its own."""
+        if STAND_IN in content and not self._served.stand_ins.isdisjoint(_stand_ins_in(content)):
+            raise OSError(errno.EACCES, "a stand-in cannot be stored")
 
     def take_pack(self, history: History, draft: str, name: str) -> bool:
         """When the second of its two files arrives. Returns whether it brought anything new."""
@@ -194,7 +216,7 @@ class Objects:
             if not (new := [each for each, kind in kinds if not kind or each in known]):
                 return False
             for _, data in given.read_small(new if self._served.stand_ins else (), _STAND_IN_BYTES):
-                _refuse_stand_in(data)
+                self._refuse_stand_in(data)
             pack = store.repack(given.pack("given"), new, folder)
             arguments = ["index-pack", "--stdin"]
             arguments += ["--promisor"] * direct.is_file(f"{stem}.promisor")
@@ -203,27 +225,6 @@ class Objects:
                 answer = store.git.run(arguments, b"", store.path, store.hash_name, source=source)
         history.made.update(store.ids_in(store.pack(f"pack-{answer.split()[-1].decode()}")))
         return True
-
-
-def _checked(source: BinaryIO, object_id: Id, hash_name: str, start: bytearray) -> Iterator[bytes]:
-    """A loose object's file. Raises at the end unless it has that id. Its start goes to `start`."""
-    digest, inflater = hashlib.new(hash_name), zlib.decompressobj()
-    with contextlib.suppress(zlib.error):
-        while not inflater.eof and (chunk := source.read(_CHUNK)):
-            yield chunk
-            while data := inflater.decompress(chunk, _CHUNK):
-                digest.update(data)
-                start += data[: max(0, _STAND_IN_BYTES - len(start))]
-                chunk = inflater.unconsumed_tail
-    if not inflater.eof or inflater.unused_data or digest.hexdigest().encode() != object_id:
-        raise OSError(errno.EINVAL, "the object does not match its name")
-    _refuse_stand_in(bytes(start).partition(b"\0")[2])
-
-
-def _refuse_stand_in(content: bytes) -> None:
-    """Under an id of its own, as a tool that rewrites history would store it."""
-    if content.startswith(STAND_IN):
-        raise OSError(errno.EACCES, "a stand-in cannot be stored")
 
 
 def _pack_in(folder: str, history: History, source: str, left_out: frozenset[Id]) -> str:

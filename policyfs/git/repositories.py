@@ -250,8 +250,7 @@ class Repositories:
 
     def left_behind(self) -> list[str]:
         """A line for each work tree in which git could not bring restricted files along."""
-        trees = (w for each in self._all_served for w in list(each.view.worktrees.values()))
-        return [line for worktree in trees if (line := worktree.left_behind())]
+        return [line for served in self._all_served for line in served.view.left_behind()]
 
 
 def _stat(path: str) -> os.stat_result | None:

@@ -80,7 +80,9 @@ class Served:
                     return False
                 if view.updates and not direct.stat(f"{self._real}/{name}"):
                     return False
-                return view.is_stale() or object_id not in view.history.catalog.loose
+                history = view.history
+                is_new = not view.updates or object_id not in history.catalog.loose
+                return is_new or view.is_stale() or history.store.has_changed()
             if not view.updates:
                 return listing or name != "objects"
             below = name.partition("/")[2]
@@ -197,7 +199,9 @@ class Served:
         part = part_of(name)
         if self.is_hosts_object(name):
             return True
-        if part is Part.FOLDER and name:
+        if not name:  # what is left of it is never removed, but `rm -rf .git` need not fail
+            return not direct.stat(f"{self._real}/HEAD")
+        if part is Part.FOLDER:
             self._clear_leftovers(name)
         return False
 
@@ -277,7 +281,7 @@ class Served:
             content, entries = index.without_marks(content, worktree.excluded)
             history, staged = view.history, index.names(entries - index.entries)
             history.note_staged(staged)
-            worktree.note_changes(entries)
+            worktree.note_changes(entries, history.withheld)
             masked = worktree.masked_among(history.never_committed(staged), view.level_now)
             return index.without(content, masked), found
 

@@ -49,7 +49,8 @@ class Settings:
         return dict(self.hosts).get(key)
 
     def has_changed(self) -> bool:
-        return not self._is_served or direct.stamp(self._real) != self._stamp
+        is_missing = self._private.endswith("/config") and not os.path.exists(self._private)
+        return not self._is_served or is_missing or direct.stamp(self._real) != self._stamp
 
     def refresh(self) -> None:
         """What was changed in the view is kept on top of the host's new settings."""

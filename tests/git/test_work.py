@@ -187,7 +187,7 @@ def test_a_tagged_blob_is_served_unless_it_was_tagged_through_the_mount(repo, mo
     assert secrets_in(mount(repo)) == set()
 
 
-@pytest.mark.parametrize("ending", ["true", "rm -rf .git || true"])
+@pytest.mark.parametrize("ending", ["true", "rm -rf .git"])
 def test_undo_brings_back_the_refs_and_the_index(with_secret, ending):
     state = "git for-each-ref; git ls-files -ts; git status -sb; git worktree list"
     sh("echo staged >>src/app.py; git add -A", with_secret)
