@@ -15,11 +15,10 @@ from policyfs.linux.paths import is_within
 from policyfs.policy.classifier import Classifier
 from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, Rule
 from policyfs.policy.policy import Policy
-from policyfs.policy.rules.builtin import GIT_FOLDER
+from policyfs.policy.rules.builtin import GIT_FOLDER, GIT_SAFE
 
-_SOURCE = "--git safe"
-_GUARDED = Rule(READ_ONLY, _SOURCE, "it decides what the owner's git runs")
-_ELSEWHERE = Rule(READ_ONLY, _SOURCE, "it belongs to a work tree outside the roots")
+_GUARDED = Rule(READ_ONLY, GIT_SAFE, "it decides what the owner's git runs")
+_ELSEWHERE = Rule(READ_ONLY, GIT_SAFE, "it belongs to a work tree outside the roots")
 _MAX_ALTERNATES = 32
 
 
@@ -150,7 +149,7 @@ class Discovery:
                 self._known.add_copy(folder)
         for path in config.with_credential:
             if not is_within(path, common):
-                self._mark(path, Rule(HIDDEN, _SOURCE, "git config that holds a credential"))
+                self._mark(path, Rule(HIDDEN, GIT_SAFE, "git config that holds a credential"))
         for shown in repository.shown_at:
             if shown != common:
                 self._guard_brought_along(repository, shown, linked)
@@ -186,7 +185,7 @@ class Discovery:
         for link in filter(os.path.islink, links):
             folder = self.files.real(link)
             if "/.git/" not in folder and not self._roots.any_within(folder):
-                self._mark(folder, Rule(HIDDEN, _SOURCE, "it holds git objects"))
+                self._mark(folder, Rule(HIDDEN, GIT_SAFE, "it holds git objects"))
             raise Uninspectable(f"a symlink puts its objects in {folder}")
         self._check_alternates(objects)
 
@@ -212,7 +211,7 @@ class Discovery:
         if shown:
             self.tell(f"{shown[0]} is hidden: {why}")
         for path in shown:
-            self._mark(path, Rule(HIDDEN, _SOURCE, why.partition(";")[0]))
+            self._mark(path, Rule(HIDDEN, GIT_SAFE, why.partition(";")[0]))
 
     def _guard(self, paths: Iterable[str], unless_folder: bool = False) -> None:
         for path in paths:

@@ -3,12 +3,14 @@
 Nothing rests on its being up to date: what it has not yet judged is absent.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
 
 from policyfs.git import direct
+from policyfs.git.catalog import CatalogError
 from policyfs.git.config import Setting
 from policyfs.git.direct import FAILURES, Stamp, Uninspectable
 from policyfs.git.discovery import Discovery
@@ -16,6 +18,7 @@ from policyfs.git.files import Files
 from policyfs.git.head import Head
 from policyfs.git.history import History, Judges
 from policyfs.git.index import Index
+from policyfs.git.left_behind import advice
 from policyfs.git.lfs import LargeFiles
 from policyfs.git.object_store import ObjectStore
 from policyfs.git.objects import Objects
@@ -66,6 +69,7 @@ class View:
         self._history: History | None = None
         self._verdicts: dict[str, Verdicts] = {}
         self._layout: object = None
+        self._fetched: Stamp = None
         self._our_config = b""
         self._edition = -1
         self._updater: int | None = None  # the thread
@@ -91,11 +95,13 @@ class View:
         return {f + name: direct.stamp(f"{self.real}/{f}{name}") for f in folders for name in names}
 
     def is_stale(self) -> bool:
+        """Quick, so it may miss a loose object. Looking that one up sets off an update."""
         return (
             not self.updates
             or self._edition != self._discovery.classifier.edition
             or any(each.index.has_changed() for each in list(self.worktrees.values()))
-            or self.history.store.has_changed()
+            or self._fetched != direct.stamp(f"{self.real}/FETCH_HEAD")
+            or self.history.store.has_changed("pack")
             or self._layout != self._layout_now()
         )
 
@@ -133,7 +139,7 @@ class View:
             self._update()
 
     def _update(self) -> None:
-        discovery = self._discovery
+        discovery, self._fetched = self._discovery, direct.stamp(f"{self.real}/FETCH_HEAD")
         if (layout := self._layout_now()) != self._layout:
             discovery.guard(self.repository)
             self._find_worktrees([name[:-6] for name in layout if name.endswith("gitdir")], layout)
@@ -217,8 +223,12 @@ class View:
         ignored = {path for worktree in worktrees for path in worktree.ignored()}
         self.excluded_patterns = as_patterns(ignored, b"")
         ours = _ALWAYS | (_WITH_EXCLUSIONS if any(each.excluded for each in worktrees) else {})
-        if (text := render(Setting(*each) for each in ours.items())) != self._our_config:
-            direct.write(f"{self.private}/{_OUR_CONFIG}", text)
+        text, path = (
+            render(Setting(*each) for each in ours.items()),
+            f"{self.private}/{_OUR_CONFIG}",
+        )
+        if text != self._our_config or not os.path.exists(path):
+            direct.write(path, text)
             self._our_config = text
 
     def is_committed(self, own: str, path: bytes, data: bytes) -> bool:
@@ -227,7 +237,7 @@ class View:
         if not has_read and (commit := self._head.commit(own)):
             return self._head.has(commit, path, data)
         with self.lock:
-            if self.repository.shown_at and self.is_stale():
+            if self.repository.shown_at and (self.is_stale() or self._store.has_changed()):
                 self.update()
             if not self.updates and not self._updater and self.history.store.has_changed():
                 self.history.update()
@@ -243,6 +253,15 @@ class View:
             return {
                 verdicts.real(path) for path in {path for path, _ in withheld} | verdicts.closed
             }
+
+    def left_behind(self) -> list[str]:
+        """A line for each work tree. An update that is still under way is not waited for."""
+        lines = []
+        if self.updates and self.lock.acquire(timeout=1):
+            with contextlib.suppress(CatalogError, *FAILURES):
+                lines = [advice(each, self.history) for each in self.worktrees.values()]
+            self.lock.release()
+        return list(filter(None, lines))
 
     def close(self) -> None:
         """So that a later mount knows the unnamed objects that were made through this one."""

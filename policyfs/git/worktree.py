@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
 
 from policyfs.git import direct
@@ -34,9 +33,10 @@ class Worktree:
         self.verdicts: Verdicts | None = None  # None if its files lie outside the roots
         self.excluded: set[bytes] = set()
         self.untracked: set[bytes] | None = None  # and unreadable, so git is to ignore them
+        self.checked_out: dict[bytes, Id | None] = {}  # excluded paths, before the first change
         self._watched: dict[str, Stamp] = {}  # tracked files whose level goes by what they are now
         self._patterns: bytes | None = None
-        self._checked_out: dict[bytes, Id | None] = {}  # excluded paths, before the first change
+        self._refused: set[bytes] = set()
 
     def files_have_changed(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self._watched.items())
@@ -52,7 +52,8 @@ class Worktree:
         for name in index.names(index.at(unsettled)):
             path = verdicts.real(name[0])
             watched[path] = _stamp(path)
-            (unusable if name in withheld or level_now(path) else usable).add(name[0])
+            is_unusable = name in withheld or level_now(path) or self.is_emptied(name[0])
+            (unusable if is_unusable else usable).add(name[0])
         self.excluded = verdicts.restricted | unusable | (had_secret - usable)
         self._watched = watched
 
@@ -98,44 +99,22 @@ class Worktree:
         tracked = map(self.index.path, self.index.at(self.excluded))
         return self.verdicts.grouped(self.excluded.difference(tracked)).union(self.untracked or ())
 
-    def note_changes(self, entries: set[Entry]) -> None:
+    def note_changes(self, entries: set[Entry], withheld: set[Id]) -> None:
         """Before an index with these entries replaces the present one."""
         index = self.index
-        before = dict(index.names(index.at(self.excluded)))
-        after = dict(index.names(index.at(self.excluded, entries)))
+        refused = {path for path, blob in index.names(entries - index.entries) if blob in withheld}
+        self._refused |= refused - self.excluded
+        paths = self.excluded | refused
+        before = dict(index.names(index.at(paths)))
+        after = dict(index.names(index.at(paths, entries)))
         for path in before | after:
             if before.get(path) != after.get(path):
-                self._checked_out.setdefault(path, before.get(path))
+                self.checked_out.setdefault(path, before.get(path))
 
-    def left_behind(self) -> str | None:
-        """Says which excluded files no longer match the index, and how to mend that."""
-        if self.verdicts is None or not self._checked_out:
-            return None
-        index, verdicts = self.index, self.verdicts
-        with contextlib.suppress(*direct.FAILURES):
-            index.read()
-        now = dict(index.names(index.at(self._checked_out)))
-        changed = sorted(path for path, blob in self._checked_out.items() if now.get(path) != blob)
-        changed = [path for path in changed if not index.holds(now.get(path), verdicts.real(path))]
-        # The owner's own changes, which git has never seen, must not be thrown away.
-        edited = [p for p in changed if not index.holds(self._checked_out[p], verdicts.real(p))]
-        steps = {
-            "restore": [path for path in changed if path in now and path not in edited],
-            "clean -f": [path for path in changed if path not in now and path not in edited],
-            "diff HEAD": edited,
-        }
-        commands = [
-            f"git -C {_quoted([verdicts.worktree])} {verb} -- {_quoted(paths)}"
-            for verb, paths in steps.items()
-            if paths
-        ]
-        count = "a restricted file" if len(changed) == 1 else f"{len(changed)} restricted files"
-        line = f"git could not bring {count} in line with the branch; run: {' && '.join(commands)}"
-        return line if changed else None
-
-
-def _quoted(paths: Iterable[str | bytes]) -> str:
-    return shlex.join(map(os.fsdecode, paths))
+    def is_emptied(self, path: bytes) -> bool:
+        """By git, which made room for a withheld version and then could not write it."""
+        stamp = _stamp(self.verdicts.real(path)) if self.verdicts else None
+        return path in self._refused and stamp is not None and not stamp[1]
 
 
 def _stamp(path: str) -> Stamp:

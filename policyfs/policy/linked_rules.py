@@ -13,7 +13,7 @@ from stat import S_ISDIR
 from policyfs.linux import paths
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.levels import NORMAL, READ_ONLY
-from policyfs.policy.rules.builtin import DOT_ENV, PACKAGES, SECRET_SOURCE
+from policyfs.policy.rules.builtin import DOT_ENV, GIT_SAFE, PACKAGES, SECRET_SOURCE
 from policyfs.policy.rules.matcher import parts_of
 
 
@@ -49,7 +49,8 @@ class LinkedRules:
 
         path = paths.follow(text, link_text, link.parent.path).end
         end = _by_own_name(classifier.locate(path, inspects_git=False))
-        if link.level is READ_ONLY and PACKAGES in end.state.exempt:
+        is_on_the_way = link.rule.source == GIT_SAFE  # to a hook, which has a mark of its own
+        if link.level is READ_ONLY and (is_on_the_way or PACKAGES in end.state.exempt):
             # As from .claude/skills into site-packages, which must still install.
             link = Place(link.parent, link.path, classifier.matcher.unrestricted(link.state))
         if link.level is NORMAL and not _restricts_more_below(link, end):

@@ -85,9 +85,25 @@ def test_an_old_secret_is_not_checked_out_as_its_stand_in(repo, mount):
     view = mount(repo)
     assert sh("echo fund=false >>.npmrc; git commit -qam edit; git status -s", view) == ""
     assert "fund" in sh("git show HEAD:.npmrc", repo)
-    sh("git checkout -q old || true", view)
+    sh("git switch -qc side old; echo //r.example/:_password=abc >>.npmrc; git commit -qam b", repo)
+    sh("git switch -q main", repo)
+    assert fails("git merge side", view)
+    assert sh("git status -s; cat .npmrc", repo) == "save-exact=true\nfund=false\n"
+    assert_sound(repo)
+
+    script = "git switch -q side || true; git switch -q main; git commit -qam x --allow-empty"
+    lines = sandboxed(script, repo).stderr.splitlines()
     assert not (repo / ".env").exists()
-    assert STAND_IN not in (repo / ".npmrc").read_text()
+    (mend,) = [line.partition("run: ")[2] for line in lines if "the branch;" in line]
+    assert sh(f"{mend}; git status -s; cat .npmrc", repo) == "save-exact=true\nfund=false\n"
+
+
+def test_the_owner_is_never_advised_to_delete_a_secret(with_secret):
+    sh(f"{secret('a', 'a/.env')}; {secret('newer')}; git add -A", with_secret)
+    assert "run: git" not in sandboxed("git reset -q", with_secret).stderr
+    untrack = "git rm -q --sparse --cached .env; git commit -qm untrack"
+    sh("git restore .env", with_secret)
+    assert "run: git" not in sandboxed(untrack, with_secret).stderr
 
 
 def test_a_tracked_file_that_gets_a_secret_does_not_look_deleted(repo, mount):

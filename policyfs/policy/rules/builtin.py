@@ -8,6 +8,7 @@ from policyfs.policy.secrets import names
 
 SECRET_SOURCE = "built-in secret rule"
 DOT_ENV = Rule(HIDDEN, SECRET_SOURCE, names.DOT_ENV)
+GIT_SAFE = "--git safe"
 GIT_FOLDER = Rule(HIDDEN, "--git hidden", ".git")
 TRASH = Rule(HIDDEN, "policyfs", "the trash")
 PROJECT_FILE = Rule(READ_ONLY, "policyfs", "policyfs.json")
