@@ -9,7 +9,7 @@ from policyfs.journal.runs import Run
 from policyfs.policy.decision import Denied
 from policyfs.policy.gate import Gate
 from policyfs.policy.headers import REDACTED_HEADER
-from policyfs.policy.levels import PolicyError
+from policyfs.policy.levels import REDACTED, PolicyError
 from policyfs.policy.options import Options
 
 
@@ -53,7 +53,10 @@ class Withheld:
                 if place.depends_on_content:  # what is there now says nothing of what was
                     return True
                 if gate.classifier.roots.contain(path):
-                    gate.read_as(gate.existing(place)[0], "buffer")
+                    place = gate.existing(place)[0]
+                    if place.level >= REDACTED:  # the journal holds no masked copy
+                        return True
+                    gate.read_as(place, "buffer")
         except (Denied, OSError):
             return True
         return False

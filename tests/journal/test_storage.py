@@ -110,3 +110,23 @@ def test_version_1_opens(tmp_path, own_state, owner):
     # Unpacked by another user, every file has a new owner.
     owner("undo", "--yes", *["--force"] * bool(os.geteuid()), cwd=project)
     assert state(project) == state(tmp_path / "before")
+
+
+def test_the_newest_run_outlives_a_partial_undo_and_a_run_without_changes(root, agent, owner):
+    write_tree(root, {"a": "a\n", "b": "b\n"})
+    agent("rm a b")
+    (large,) = runs.of_project(root)
+    runs.write_json(f"{large.folder}/end.json", large.end | {"size": 6 * 10**9})
+    owner("undo", "--yes", "a")
+    agent("touch lock; rm lock")
+    owner("undo", "--yes")
+    assert (root / "b").read_text() == "b\n"
+
+
+def test_a_report_gives_no_byte_of_a_redacted_file(root, tmp_path, agent):
+    write_tree(root, {"app.ini": "TOKEN=old\n"})
+    agent("echo x=y >> app.ini")
+    rules = {"version": 2, "rules": [{"pattern": "app.ini", "level": "redacted"}]}
+    (levels := tmp_path / "project.json").write_text(json.dumps(rules))
+    report = Report(runs.of_project(root)[0], Options(roots=[str(root)], level_file=str(levels)))
+    assert [report.diff(change)[:2] for change in report.changes] == [(b"", WITHHELD)]
