@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -21,6 +22,8 @@ _MAX_LISTED = 1000  # above that, --stat gives a line to each folder at the top
 _MAX_ATTENTION = 30
 _FEW = 20
 _MAX_COMMAND_CHARACTERS = 50
+# For one such name, `git apply` refuses the whole patch.
+_git_part = re.compile(r"(?:[^/]*/)*?\.git(?:/|\Z)", re.IGNORECASE).match
 
 
 def command_of(run: Run) -> str:
@@ -43,10 +46,15 @@ def _unfolded(run: Run, paths: Sequence[str]) -> set[str | None]:
 def show_patch(report: Report, paths: Sequence[str]) -> None:
     unfolded, left_out = _unfolded(report.run, paths), Counter[str]()
     on_terminal = sys.stdout.isatty()
+    asks_for_git = any(map(_git_part, map(report.run.name_of, paths)))
     for change in report.below(paths):
         fold = change.fold
         if fold and fold not in unfolded and (fold.endswith(".git") or is_installed(fold + "/")):
-            left_out[fold] += 1
+            left_out[f"{fold}/"] += 1
+            continue
+        origin = report.run.name_of(change.origin or change.path) + "/" * change.is_folder
+        if ((git := _git_part(origin)) or _git_part(change.name)) and not asks_for_git:
+            left_out[git[0] if git else origin] += 1
             continue
         diff = report.diff(change, binary=not on_terminal)
         sys.stdout.buffer.write(_for_a_terminal(diff.patch) if on_terminal else diff.patch)
@@ -55,7 +63,7 @@ def show_patch(report: Report, paths: Sequence[str]) -> None:
             tell(f"{change.name} is left out: {diff.note}")
     if left_out:
         sys.stdout.flush()
-        folders = ", ".join(f"{name}/" for name, _ in left_out.most_common(3))
+        folders = ", ".join(name for name, _ in left_out.most_common(3))
         more = " and others" * (len(left_out) > 3)
         tell(f"left out: {counted(left_out.total(), 'change')} in {folders}{more}")
 

@@ -162,6 +162,16 @@ def test_git_applies_the_patch_both_ways(project, tmp_path, agent, owner):
     assert "+x\n" in owner("diff", "node_modules").stdout
 
 
+def test_the_patch_leaves_out_each_name_that_git_refuses(repository, tmp_path, agent, owner):
+    twin = copy(repository, tmp_path / "twin")
+    agent("git worktree add -q --detach tree; git init -q dist/site; echo x > dist/site/page")
+    done = owner("diff")
+    assert "dist/site/.git/" in done.stderr and "tree/.git" in done.stderr
+    (tmp_path / "patch").write_text(done.stdout)
+    assert sh("git apply ../patch; cat dist/site/page tree/src/main.py", twin) == "x\none\ntwo\n"
+    assert "+ref: " in owner("diff", "dist/site/.git").stdout
+
+
 def test_the_summary_begins_with_what_runs_outside(repository, tmp_path, agent, owner):
     write_tree(repository, {"locked": "x\n"})
     sh(f"git add locked; {GIT} commit -qm lock", repository)
