@@ -4,11 +4,14 @@ A run's undos can be replayed with it. The result is what is left of the run, wh
 that was killed half-way gets finished by the next.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from policyfs.journal import log
+from policyfs.journal.disk import state_at
 from policyfs.journal.log import Record, State
+from policyfs.journal.open_files import last_written
 from policyfs.journal.runs import Run
 from policyfs.journal.sealing import sealed_log
 
@@ -35,6 +38,7 @@ class Item:
     made = False
     edited = False  # in its content or extended attributes
     open = False  # the log does not say how the run left it
+    opened_by: str | None = None  # the folder of the run that last began to edit it
     undone = False  # an undo was the last to edit it
     lost = False  # damage took some of its records
     kept: str | None = None  # where the file itself was moved when it was removed
@@ -95,6 +99,24 @@ class History:
         self._replay(run, content[position:], False)
         if len(content) < run.end.get("length", 0):
             self._distrust_open_items()
+        for folder in self.folders:
+            self._close_edited_since(folder)
+
+    def _close_edited_since(self, folder: str) -> None:
+        """Any state of an open item counts as the run's, unless its last write is on record."""
+        written = last_written(folder)
+        differing = []
+        for path, spans in self.paths.items() if written else ():
+            item = spans[-1].after if spans else None
+            if item and item.open and item.opened_by == folder and item.last.key in written:
+                with contextlib.suppress(OSError):
+                    found, left = state_at(path), written[item.last.key]
+                    if not (found and left.looks_like(found)):
+                        differing.append((item, left))
+        again = last_written(folder) if differing else {}
+        for item, left in differing:
+            if again.get(left.key) == left:  # else the run itself has just written
+                item.last, item.open, item.edited = left, False, True
 
     def _log_of(self, run: Run) -> bytes:
         content = sealed_log(run)
@@ -206,7 +228,7 @@ class History:
         self, name: str | None, state: Record, covered: int, xattrs: dict[str, str] | None
     ) -> None:
         item = self._sight(name, state, covered)
-        item.open = True
+        item.open, item.opened_by = True, self._folder
         if item.xattrs is None and not item.edited:
             item.xattrs = xattrs
 

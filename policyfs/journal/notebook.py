@@ -12,6 +12,7 @@ from policyfs.journal import retention, runs
 from policyfs.journal.disk import PIN_FOLDER, Opener
 from policyfs.journal.images import Images
 from policyfs.journal.log import FAILED, SHELF_SIZE, Appender, kept_path, line, quoted, state_text
+from policyfs.journal.open_files import OpenFiles
 from policyfs.journal.results import Results
 from policyfs.linux.paths import through
 from policyfs.policy.locations import state_folder
@@ -37,7 +38,7 @@ class Notebook:
         for folder in (state_folder(), runs.journal_folder(), draft, f"{draft}/files"):
             os.makedirs(folder, 0o700, exist_ok=True)
         runs.write_json(f"{draft}/run.json", self._about)
-        for name in ("images", "results", "results.log"):
+        for name in ("images", "open", "results", "results.log"):
             os.close(Appender(f"{draft}/{name}").fd)
         with contextlib.ExitStack() as on_failure:
             self._log = Appender(f"{draft}/log")
@@ -48,6 +49,7 @@ class Notebook:
             os.rename(draft, self.folder)
             on_failure.callback(os.rename, self.folder, draft)
             self.images = Images(self.folder)
+            self.open_files = OpenFiles(self.folder)
             self.results = Results(self.folder, self.opener, self.prefix)
             on_failure.pop_all()
         self.is_open = True
@@ -131,6 +133,7 @@ class Notebook:
             return
         self.results.close()
         self.images.close()
+        self.open_files.close()
         if self._shelf:
             os.close(self._shelf[1])
         size = self._log.size + self.images.size + self.results.size + self.moved_bytes

@@ -1,5 +1,6 @@
 """Decides what an undo will do to each path, and which paths it must leave alone."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Collection, Sequence
@@ -7,7 +8,7 @@ from stat import S_IFDIR
 
 from policyfs.journal.changes import moves_in, net_spans
 from policyfs.journal.content import Contents, Unavailable
-from policyfs.journal.disk import is_listed, open_path, state_at, walk
+from policyfs.journal.disk import READ, is_listed, open_path, state_at, walk
 from policyfs.journal.folders import git_folder_of_object
 from policyfs.journal.history import History, Item, Span
 from policyfs.journal.log import State
@@ -47,6 +48,7 @@ class Plan:
         for path in chosen:
             self._consider(path)
         self._spare_repositories_in_use()
+        self._spare_packed_refs()
         while self._settle():
             pass
 
@@ -72,6 +74,18 @@ class Plan:
                         path: why for path, why in self.left.items() if not is_within(path, folder)
                     }
                     self.left[folder] = CHANGED_SINCE
+
+    def _spare_packed_refs(self) -> None:
+        """The run packed a ref, and someone packed it anew. Its old file would hide their value."""
+        for path in [path for path in self.left if path.endswith("/packed-refs")]:
+            if path in self.steps or not self.history.paths[path][-1].after:
+                continue
+            folder = os.path.dirname(path)
+            with contextlib.suppress(OSError), open(open_path(path, READ), "rb") as packed:
+                for line in packed:
+                    ref = f"{folder}/{os.fsdecode(line.rstrip().partition(b' ')[2])}"
+                    if ref in self.steps and not self.steps[ref].found:
+                        self._leave(ref, CHANGED_SINCE)
 
     def _has_been_used(self, folder: str) -> bool:
         for path, _, found in walk(open_path, folder, skips_closed=True):

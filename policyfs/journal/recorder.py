@@ -6,9 +6,11 @@ The methods that save an image may restart the handler; they have changed nothin
 
 import contextlib
 import errno
+import fcntl
 import itertools
 import json
 import os
+import signal
 from collections.abc import Callable, Mapping
 from stat import S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
@@ -16,6 +18,7 @@ from typing import Any
 from policyfs.journal.disk import (
     PIN,
     PIN_FOLDER,
+    READ,
     Opener,
     is_listed,
     link_text,
@@ -29,6 +32,7 @@ from policyfs.journal.log import key_of, state_text
 from policyfs.journal.notebook import Notebook
 from policyfs.journal.writers import Writer, Writers, token
 from policyfs.linux.descriptor import Descriptor
+from policyfs.linux.leases import has_writers
 from policyfs.linux.paths import through
 from policyfs.linux.syscalls import RENAME_EXCHANGE
 from policyfs.policy.names import fold
@@ -312,13 +316,18 @@ class Recorder:
             self._book.save(fd, found, 0, found.st_size)
 
     def _can_keep(self, path: str, found: os.stat_result) -> bool:
-        """A file with other names would show our link in its count. Among packages, which pnpm
-        and uv link by the thousand, that matters less than the time for a copy."""
-        return (
-            S_ISREG(found.st_mode)
-            and found.st_dev not in self._other_devices
-            and (found.st_nlink == 1 or is_installed(path.removeprefix(self._book.prefix)))
-        )
+        """A file could still be changed through another name, or by a program that has it open.
+        Among packages, which go by the thousand, that matters less than the time for a copy."""
+        if not S_ISREG(found.st_mode) or found.st_dev in self._other_devices:
+            return False
+        if is_installed(path.removeprefix(self._book.prefix)):
+            return True
+        try:
+            with Descriptor(self._opener(path, READ)) as fd:
+                fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGWINCH)  # SIGIO would kill an undo
+                return found.st_nlink == 1 and not has_writers(fd)
+        except OSError:  # we cannot read it
+            return found.st_nlink == 1
 
     def _could_not_keep(self, error: OSError, found: os.stat_result) -> None:
         self._book.failed()

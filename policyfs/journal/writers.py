@@ -65,7 +65,7 @@ class Writer:
 
     __slots__ = (
         *("_all", "_at", "_begun", "_edited", "_found", "_key", "_saved", "_unsaved_bytes"),
-        *("path", "users"),
+        *("_is_new", "_slot", "path", "users"),
     )
 
     def __init__(self, writers: Writers, key: int, path: str | None, found: os.stat_result):
@@ -79,9 +79,11 @@ class Writer:
         self._edited = False  # more than its mode, owner and times
         self._unsaved_bytes = 0  # what lies beyond needs no image
         self._saved: set[int] | None = None
+        self._is_new = False  # it gets no slot: an install makes files by the thousand
+        self._slot: int | None = None  # among the open files
 
     def just_made(self) -> None:
-        self._begun = self._edited = True
+        self._begun = self._edited = self._is_new = True
         self._at = monotonic()
 
     def before(self, fd: int, start: int = 0, end: int = 0) -> None:
@@ -102,10 +104,19 @@ class Writer:
             if self._unsaved_bytes:
                 self._save(fd, start, end)
             self._edited = True
+        self._release()
 
     def after(self, fd: int) -> None:
         if self._begun:
             self._found, self._at = os.fstat(fd), monotonic()
+            if not self._is_new and S_ISREG(self._found.st_mode):
+                self._release()
+                self._slot = self._all.book.open_files.note(self._found)
+
+    def _release(self) -> None:
+        if self._slot is not None:
+            self._all.book.open_files.release(self._slot)
+            self._slot = None
 
     def edit(self, fd: int, start: int, end: int, act: Callable[[], T]) -> T:
         self.before(fd, start, end)
@@ -126,6 +137,7 @@ class Writer:
             self._begun = False
             book, found, path = self._all.book, self._found, self.path
             book.report(f'["left",{state_text(found)},{self._edited:d}]')
+            self._release()
             if path and S_ISREG(found.st_mode):
                 if not self._unsaved_bytes:
                     self._all.covered.add(token(path, found))

@@ -4,12 +4,11 @@ Their descriptors are for this folder's modules only.
 """
 
 import errno
-import fcntl
 import os
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
-from policyfs.linux import syscalls
+from policyfs.linux import leases, syscalls
 from policyfs.linux.paths import through
 from policyfs.policy.permits import ChangePermit
 
@@ -58,13 +57,7 @@ class Reader(Pin):
         return os.pread(self.fd, size, offset)
 
     def has_writers(self) -> bool:
-        """A lease is refused while anyone has the file open for writing."""
-        try:
-            fcntl.fcntl(self.fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(self.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        except OSError as error:
-            return error.errno == errno.EAGAIN
-        return False
+        return leases.has_writers(self.fd)
 
 
 class Handle(Reader):
