@@ -50,6 +50,15 @@ def test_an_open_sees_the_hosts_content_at_once(sides, save):
         assert (view / "d/f").read_text() == content
 
 
+def test_a_replay_halfway_through_a_save_does_not_hide_the_new_file(mount, root):
+    view = mount(write_tree(root, {"f": ""}))
+    for number in range(500):
+        (root / "f").unlink()
+        time.sleep(number % 7 / 2000)
+        (root / "f").write_text(str(number))
+        assert (view / "f").read_text() == str(number)
+
+
 def test_work_lands_in_the_folder_that_has_the_name_now(sides):
     host, view = sides
     (host / "d").mkdir()

@@ -212,7 +212,9 @@ class Replay:
             spots, self._call = self._call.spots, None  # it has come into use meanwhile
             self._due += [_Call("attrib", False, (spot,), {}) for spot in spots]
         if shown is None or self._call is None:
-            return lookups.lookup(self._fs, request, name)
+            entry = lookups.lookup(self._fs, request, name)
+            # The host may be halfway through a save. Nobody else must be told "absent" for that.
+            return entry if EntryFields.of(entry).node else attributes.absent(0)
         self._pretended.add((request.node, name))
         if shown is False:
             return attributes.absent(0)
