@@ -20,8 +20,13 @@ class Credentials:
             name
             for name, value in variables.items()
             if value.lower() not in _SWITCHES
-            and (names_credential(name) or value in masked or has_secret_shape(value))
+            and (names_credential(name) or value in masked or _has_shape(name, value))
         }
 
     def appear_in(self, text: str) -> bool:
         return has_secret_shape(text)
+
+
+def _has_shape(name: str, value: str) -> bool:
+    """A proxy's URL needs no scheme: `me:password@host:3128`."""
+    return has_secret_shape(value) or (name.lower().endswith("_proxy") and "@" in value)

@@ -4,10 +4,10 @@ import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from policyfs.linux.paths import follow
+from policyfs.linux.paths import follow, is_within
 from policyfs.sandbox import SandboxError, system
 from policyfs.sandbox.scratch import Data, Scratch
 
@@ -41,6 +41,13 @@ class _Setting(NamedTuple):
 class GitSettings(NamedTuple):
     config: bytes
     files: dict[str, bytes]  # that it names, by their paths below the home
+    overrides: list[tuple[str, str]]  # which must win over a repository's own settings
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """As `git -c` passes them on. Codex drops GIT_CONFIG_KEY_0 for its name, and git stops."""
+        words = ["'" + "=".join(each).replace("'", "'\\''") + "'" for each in self.overrides]
+        given = filter(None, [environment.get("GIT_CONFIG_PARAMETERS")])
+        return {"GIT_CONFIG_PARAMETERS": " ".join([*given, *words])} if words else {}
 
     def arguments(self, scratch: Scratch, environment: Mapping[str, str], data: Data) -> list[str]:
         """Git reads two global files. One is ours; `git config --global` writes to the other."""
@@ -56,7 +63,7 @@ class GitSettings(NamedTuple):
 
 
 def carried(
-    folder: str, writable: Collection[str], is_secret: Callable[[str], bool]
+    folder: str, roots: Sequence[str], writable: Collection[str], is_secret: Callable[[str], bool]
 ) -> GitSettings:
     """For a command that starts in `folder`."""
     found = list(_callers_settings(folder))
@@ -77,9 +84,14 @@ def carried(
                 settings.append((key, value))
             elif re.fullmatch(_FILTER_COMMAND, key):
                 settings.append((key, _REFUSING_FILTER))
-    # Recording an upstream writes the repository's config, which is read-only.
-    settings += _required_filters({each.key for each in found if each.value})
-    return GitSettings(os.fsencode("".join(_section(*each) for each in settings)), files)
+    for root in map(os.path.realpath, roots):
+        if not is_within(folder, root) and os.path.lexists(f"{root}/.git"):
+            found += _callers_settings(root)
+    required = list(_required_filters({each.key for each in found if each.value}))
+    optional = {each.key for each in found if each.value != "true"}
+    overrides = [each for each in required if each[0] in optional and each[1] == "true"]
+    config = "".join(_section(*each) for each in (*settings, *required))
+    return GitSettings(os.fsencode(config), files, overrides)
 
 
 def _required_filters(keys: Collection[str]) -> Iterator[tuple[str, str]]:

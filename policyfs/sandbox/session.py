@@ -62,13 +62,16 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         dropped = _drop_credentials(request, variables)
         variables["PWD"] = folder = layout.working_folder()
         variables |= layout.scratch.moved_variables(variables)
-        git = git_settings.carried(folder, layout.writable, request.credentials.appear_in)
+        git = git_settings.carried(folder, roots, layout.writable, request.credentials.appear_in)
+        variables |= git.variables(variables)
     except BaseException:
         launch.wait().close()  # a fault in the policy or the roots is the better message
         raise
 
     with network, launch.wait() as mount:
-        variables |= network.wait(mount.mountpoint)
+        for_network = network.wait(mount.mountpoint, dropped)
+        dropped = [name for name in dropped if name not in for_network]
+        variables |= for_network
         arguments = [*layout.arguments(mount, sandbox.data), "--chdir", folder]
         arguments += git.arguments(layout.scratch, variables, sandbox.data)
         strays = Strays(home, layout.scratch.open_above(roots), roots)

@@ -52,6 +52,19 @@ def test_a_filter_that_cannot_work_fails_the_command(home, project, sandboxed, s
     assert sh("git ls-files; git add notes; git show :notes", project) == "nepo\n"
 
 
+@pytest.mark.parametrize("is_first_root", [True, False])
+def test_a_repository_cannot_make_its_filter_optional(tmp_path, project, sandboxed, is_first_root):
+    repository = project if is_first_root else tmp_path / "second"
+    write_tree(repository, {"notes": "open\n", ".gitattributes": "notes filter=it's\n"})
+    key = shlex.quote("filter.it's")
+    sh(f"git init -q; git config {key}.clean '~/scrub'; git config {key}.required no", repository)
+    environment = os.environ | {"GIT_CONFIG_PARAMETERS": "'a.b=kept'"}
+    script = f"cd {repository}; git config a.b; git add notes"
+    done = sandboxed(script, *{project, repository}, env=environment)
+    assert (done.returncode, done.stdout) == (128, "kept\n")
+    assert sh("git ls-files", repository) == ""
+
+
 def test_settings_that_git_cannot_read_are_not_skipped(home, project, sandboxed):
     sh("git init -q; echo '[' >>.git/config", project)
     assert output(sandboxed("git -C / config user.name", "--git", "hidden")) == "Test Name\n"

@@ -147,6 +147,20 @@ def test_other_resolvers_and_a_proxy_on_the_host_keep_working(lab, project, reso
 
 
 @pytest.mark.root
+@pytest.mark.parametrize(("plain", "scheme"), [(False, "http://"), (True, "")])
+def test_a_proxy_with_a_password_works_and_the_password_stays_outside(lab, project, plain, scheme):
+    script = f"""{GET} env | grep -c hunter2; get -px $HTTPS_PROXY only-upstream.test
+        get -x $HTTPS_PROXY web.test; get -X TRACE -x $HTTPS_PROXY web.test; get web.test"""
+    passed = in_sandbox("echo $HTTPS_PROXY", "--env", "HTTPS_PROXY")
+    url = f"{scheme}me:hunter2@127.0.0.1:3128"
+    done = lab.run(f"export HTTPS_PROXY={url}; {in_sandbox(script)}; {passed}", project, plain)
+    assert output(done).split() == ["0", "proxy", "proxy", "closed", "outside", url]
+    assert done.stderr == ""
+    logins = [each["Proxy-Authorization"] for name, _, each in lab.requests if name == "proxy"]
+    assert logins == ["Basic bWU6aHVudGVyMg==", None, "Basic bWU6aHVudGVyMg=="]  # none in a tunnel
+
+
+@pytest.mark.root
 def test_an_offline_machine_runs_commands_and_can_go_online(lab, project):
     offline = Namespace()
     lab.callback(os.close, offline.fd)

@@ -11,7 +11,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, Self
 
 from policyfs.linux import syscalls
@@ -38,8 +38,11 @@ class Network:
             if not self._helper:
                 _become_helper(plan, variables, far_end)
 
-    def wait(self, mountpoint: str) -> dict[str, str]:
-        """Returns once the network is ready, with the variables that the command needs for it."""
+    def wait(self, mountpoint: str, dropped: Collection[str] = ()) -> dict[str, str]:
+        """Returns once the network is ready, with the variables that the command needs for it.
+
+        Among them is a stand-in for each `dropped` one that named a proxy with its password.
+        """
         if not self._helper:
             return {}
         message, self._namespaces, *_ = socket.recv_fds(self._channel, MAX_MESSAGE_BYTES, 2)
@@ -51,7 +54,8 @@ class Network:
         if "error" in ready:
             raise NetworkError(f"cannot set up the network: {ready['error']}")
         self._channel.send(os.fsencode(mountpoint))
-        return dict(ready["variables"])
+        stand_ins = {name: url for name, url in ready["stand_ins"].items() if name in dropped}
+        return stand_ins | dict(ready["variables"])
 
     def join(self) -> None:
         """For the child that is about to become bubblewrap."""

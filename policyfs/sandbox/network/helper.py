@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from policyfs.sandbox import SandboxError, SetupError
-from policyfs.sandbox.network import Plan, fence, openings, pasta, resets
+from policyfs.sandbox.network import Plan, fence, openings, pasta, proxy_settings, resets
 from policyfs.sandbox.network.control import MAX_MESSAGE_BYTES
 from policyfs.sandbox.network.namespace import Namespace
 from policyfs.sandbox.network.publishing import Publisher
@@ -29,8 +29,8 @@ def serve(plan: Plan, variables: Mapping[str, str], channel: socket.socket) -> N
             failure = {"error": str(error), "of_bubblewrap": isinstance(error, SetupError)}
             channel.send(json.dumps(failure).encode())
             return
-        ready = json.dumps({"variables": helper.added_variables}).encode()
-        socket.send_fds(channel, [ready], helper.namespace.descriptors)
+        ready = json.dumps({"variables": helper.added_variables, "stand_ins": helper.stand_ins})
+        socket.send_fds(channel, [ready.encode()], helper.namespace.descriptors)
         helper.mountpoint = os.fsdecode(channel.recv(MAX_MESSAGE_BYTES))
         helper.work_until_closed(channel)
         channel.send(json.dumps(helper.report()).encode())
@@ -42,6 +42,7 @@ class _Helper:
     ) -> None:
         self.namespace = Namespace()
         self.added_variables: dict[str, str] = {}
+        self.stand_ins: dict[str, str] = {}  # for variables that hold a proxy's password
         self.mountpoint = ""
         self._plan = plan
         self._refused: dict[str, bool] = {}  # whether for its local address
@@ -56,6 +57,7 @@ class _Helper:
             self._start_proxy(ports, variables)
         else:
             self._start_pasta(ports, variables, cleanup)
+            self._start_logins(variables)
         self._publisher = Publisher(self.namespace)
 
     def _start_proxy(self, ports: set[openings.Endpoint], variables: Mapping[str, str]) -> None:
@@ -63,7 +65,16 @@ class _Helper:
 
         openings.open_all(self.namespace, ports)  # first, so that the proxy picks none of them
         proxy = Proxy(self._plan.allowed_hosts, variables, self._refuse)
-        self.added_variables = proxy.start(self.namespace)
+        self.added_variables = proxy_settings.pointing_at(proxy.start(self.namespace))
+
+    def _start_logins(self, variables: Mapping[str, str]) -> None:
+        """Puts a proxy of ours, which knows the password, before each that needs one."""
+        named = proxy_settings.named_proxies(variables)
+        for upstream in {each for each in named.values() if each.login and each.scheme == "http"}:
+            from policyfs.sandbox.network.proxy import Proxy
+
+            url = Proxy((), variables, self._refuse, upstream).start(self.namespace)
+            self.stand_ins |= {name: url for name in named if named[name] == upstream}
 
     def _start_pasta(
         self,

@@ -1,4 +1,4 @@
-"""The HTTP proxy that is the only way out when hosts are listed.
+"""The HTTP proxy that is the only way out when hosts are listed, or that logs in to the caller's.
 
 It resolves a name once, checks the addresses and connects to one of those, so a name that changes
 its answer gains nothing. A name that is not allowed is never looked up: a query could carry data.
@@ -37,18 +37,22 @@ class Proxy:
         allowed_hosts: Sequence[Sequence[str]],
         variables: Mapping[str, str],
         on_refusal: Callable[[str, str, bool], None],
+        upstream: NamedProxy | None = None,
     ) -> None:
+        """Without an `upstream` for every request, the variables say which one takes each."""
         self._lists = [[*map(parse_pattern, each)] for each in allowed_hosts]
         self._on_refusal = on_refusal
-        self._upstreams = {scheme: _upstream(scheme, variables) for scheme in ("http", "https")}
+        self._upstreams = {
+            scheme: upstream or _upstream(scheme, variables) for scheme in ("http", "https")
+        }
         self._no_proxy = {"no": variables.get("no_proxy") or variables.get("NO_PROXY", "")}
 
-    def start(self, namespace: Namespace) -> dict[str, str]:
-        """Returns the variables that lead programs to it."""
+    def start(self, namespace: Namespace) -> str:
+        """Returns its URL in the sandbox."""
         listener = namespace.new_socket(socket.AF_INET)
         listener.bind(("127.0.0.1", 0))
         relays.serve(listener, self._handle)
-        return proxy_settings.pointing_at(listener.getsockname()[1])
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def _handle(self, client: socket.socket) -> None:
         client.settimeout(_SECONDS_TO_ASK)
@@ -84,6 +88,8 @@ class Proxy:
         path = "/" + rest.removeprefix(authority).removeprefix("/")
         target = parse_target(authority, 80)
         upstream = self._upstream_for("http", target)
+        if request.method.upper() == b"TRACE" and _login(upstream):
+            raise _Failure(HTTPStatus.METHOD_NOT_ALLOWED, "TRACE could echo the proxy's password")
         host = str(target).removesuffix(":80")
         headers = [(b"Host", host.encode()), (b"Connection", b"close"), *_login(upstream)]
         dropped = [*_REPLACED_HEADERS]

@@ -31,8 +31,8 @@ def named_proxies(variables: Mapping[str, str]) -> dict[str, NamedProxy]:
     return found
 
 
-def pointing_at(port: int) -> dict[str, str]:
-    settings = dict.fromkeys(_NAMES, f"http://127.0.0.1:{port}")
+def pointing_at(url: str) -> dict[str, str]:
+    settings = dict.fromkeys(_NAMES, url)
     settings["no_proxy"] = "localhost,127.0.0.1,::1"
     upper = {name.upper(): value for name, value in settings.items()}
     return settings | upper | {"NODE_USE_ENV_PROXY": "1"}
