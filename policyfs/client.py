@@ -2,13 +2,14 @@
 
 import contextlib
 import errno
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn, Self
 
 from policyfs.linux import mounts, syscalls
 
@@ -150,15 +151,21 @@ class Launch:
     """A private mount on its way up, so that the caller can do other work meanwhile.
 
     `options` are the fields of the policy's options. The daemon ends when this process does.
+    A caller without threads may give the daemon's main function as `serve`, for a fork to run.
+    That saves a second start of Python, and the imports that both need.
     """
 
-    def __init__(self, options: Mapping[str, Any], label: str) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], label: str, serve: Callable[[str], None] | None = None
+    ) -> None:
         # -P: the working folder may be an untrusted project with a trio.py in it.
         self.daemon = subprocess.Popen(
             [sys.executable, "-P", "-m", "policyfs", "private-mount", label],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
+            restore_signals=False,  # Python ignores SIGPIPE, and a fork must go on doing so
+            preexec_fn=serve and (lambda: _become_daemon(serve, label)),  # noqa: PLW1509
         )
         assert self.daemon.stdin
         self.daemon.stdin.write(json.dumps(dict(options)).encode() + b"\n")
@@ -171,6 +178,22 @@ class Launch:
             self.daemon.communicate()
             raise MountError(report["error"])
         return PrivateMount(self.daemon, report)
+
+
+def _become_daemon(serve: Callable[[str], None], label: str) -> NoReturn:
+    """In place of the exec, which `Popen` takes for done once our descriptors are closed."""
+    try:
+        gc.freeze()  # no object of the parent's may close a descriptor whose number we reuse
+        gc.enable()  # `Popen` has turned it off
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        if not sys.flags.safe_path:
+            del sys.path[0]  # as -P does
+        serve(label)
+        os._exit(0)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(1)
 
 
 class PrivateMount(Mount):

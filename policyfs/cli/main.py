@@ -69,9 +69,9 @@ def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> Parser:
 
 def _run(words: list[str]) -> int:
     if words[:1] == ["private-mount"]:
-        from policyfs.fs.private import serve_private
+        from policyfs.cli import private_mount
 
-        serve_private(words[1], tell)
+        private_mount.serve(words[1])
         return 0
     if words[:1] == ["--bench"]:
         words[0] = "bench"

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from policyfs.cli import run_network
+from policyfs.cli import private_mount, run_network
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
 from policyfs.cli.project import run_settings
 from policyfs.cli.run_credentials import Credentials
@@ -105,6 +105,7 @@ def _request(arguments: argparse.Namespace, options: Options) -> session.Request
     return session.Request(
         command=arguments.program,
         options=options._asdict(),
+        serve=private_mount.serve,
         read=[*arguments.read, *project.read],
         write=[*arguments.write, *project.write],
         network=run_network.plan(arguments, options, project.ports, project.allow_hosts),

@@ -9,7 +9,6 @@ import functools
 import json
 import os
 import signal
-import sys
 from collections.abc import Callable
 from stat import S_ISDIR
 
@@ -24,7 +23,8 @@ from policyfs.policy.options import Options
 
 def serve_private(label: str, tell: Callable[[str], None]) -> None:
     syscalls.signal_at_parents_end(signal.SIGCONT)  # a stopped daemon would not see its input end
-    options = Options(**json.loads(sys.stdin.buffer.readline()))
+    with open(0, "rb", closefd=False) as orders:  # a fork may have no `sys.stdin`
+        options = Options(**json.loads(orders.readline()))
     try:
         mountpoint = os.path.join(_own_folder(), f"{label}-{os.getpid()}-{os.urandom(4).hex()}")
         daemon = Daemon(options, mountpoint, tell)

@@ -57,14 +57,21 @@ def drop_credentials(
     return dropped
 
 
-def distrust(writable: Collection[str]) -> None:
-    """From now on our own children load no code from where a command can have put it."""
+def distrust(writable: Collection[str]) -> bool:
+    """From now on the programs that we start load no code from where a command can have put it.
+
+    Returns whether this process still would, and so a fork of it.
+    """
+    is_tainted = False
     for name in _SEARCH_PATHS:
         folders = os.environ.get(name, "").split(":")
         kept = [each for each in folders if each[:1] == "/" and not follow(each).touches(writable)]
         if name == "PATH":
             kept += os.defpath.split(":")
+        elif os.environ.get(name) and kept != folders:
+            is_tainted = True
         if kept:
             os.environ[name] = ":".join(dict.fromkeys(kept))
         else:
             os.environ.pop(name, None)
+    return is_tainted

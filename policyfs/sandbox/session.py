@@ -18,6 +18,7 @@ from policyfs.sandbox.network import Plan
 class Request(NamedTuple):
     command: Sequence[str]
     options: Mapping[str, Any]  # for the daemon
+    serve: Callable[[str], None]  # the daemon's main function
     read: Sequence[str]
     write: Sequence[str]
     network: Plan
@@ -40,8 +41,8 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
     _fill_closed_streams()
     roots = request.options["roots"] or ["/"]
     variables = environment.for_command()
-    environment.distrust([*map(os.path.realpath, (*roots, *request.write))])
-    launch = Launch(request.options, "run")
+    is_tainted = environment.distrust([*map(os.path.realpath, (*roots, *request.write))])
+    launch = Launch(request.options, "run", None if is_tainted else request.serve)
 
     # All of this, imports included, overlaps the daemon's start.
     from policyfs.sandbox import git_settings
@@ -96,7 +97,7 @@ def run(request: Request, tell: Callable[[str], None]) -> Outcome:
         home.discard_if_fresh()
     if lost_output:
         notices.append(lost_output)
-    if daemon_died:
+    if daemon_died or mount.daemon.returncode:  # a killed one's threads take a while to end
         notices.append(
             "the mount's daemon died while the command ran; the roots were closed from then on"
         )

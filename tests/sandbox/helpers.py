@@ -20,11 +20,11 @@ def refusal(done):
 
 
 @contextlib.contextmanager
-def running(script, *arguments, cwd):
+def running(script, *arguments, cwd, **options):
     """A sandbox whose script has printed its first line."""
     command = [POLICYFS, "run", *arguments, "--", "bash", "-c", script]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, cwd=cwd, text=True, **pipes) as process:
+    with subprocess.Popen(command, cwd=cwd, text=True, **pipes, **options) as process:
         try:
             assert process.stdout.readline() == "ready\n", process.communicate(timeout=TIMEOUT)
             yield process

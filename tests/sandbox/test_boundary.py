@@ -7,13 +7,14 @@ import socket
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 import policyfs
 from policyfs.owner import fixes
 from tests.plain_user import as_plain_user
-from tests.sandbox.helpers import SECRET, output, refusal, running
+from tests.sandbox.helpers import SECRET, descendants, output, refusal, running
 from tests.support import POLICYFS, TIMEOUT, run, sh, snapshot, write_levels, write_rego, write_tree
 
 EVERY_ROUTE = r"""
@@ -167,6 +168,17 @@ def test_programs_and_modules_in_the_project_are_not_run_outside(tmp_path, proje
     assert output(done) == f"{path}\n"
     assert f"loads code from {project}" in done.stderr
     assert not marker.exists()
+
+
+def test_the_daemon_holds_no_descriptor_of_the_callers(project):
+    kept, given = os.pipe()
+    with running("echo ready; read", cwd=project, pass_fds=[given]) as process:
+        daemon = descendants(process.pid)[0]
+        held = {os.path.realpath(each) for each in Path(f"/proc/{daemon}/fd").iterdir()}
+        assert "/dev/fuse" in held
+        assert not any(each.endswith(f"pipe:[{os.fstat(kept).st_ino}]") for each in held)
+    os.close(kept)
+    os.close(given)
 
 
 def test_the_command_does_not_run_without_its_sandbox(tmp_path, project, sandboxed):
