@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     guarded = assemble(Options(roots=(root,), git="hidden"), lambda _: None)
     with progress() as report_progress:
         found = survey(guarded, report_progress)
-        rules, left_out = suggest(guarded, found, arguments.absent)
+        rules, left_out, unread = suggest(guarded, found, arguments.absent)
     text = level_file_text(rules)
     parse_level_file(text, file)  # a file that does not load would stop every command
     _write_new(file, text)
@@ -55,6 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
         trust(file, text)
     for path, why in found.unreadable.items():
         tell(f"{path} was not searched: {why}")
+    for path in unread:
+        tell(f"{path} was not read: it is a symlink, and not to such a file in the project")
 
     gate = assemble(Options(roots=(root,), level_file=file), lambda _: None).gate
     given = "" if file == project_file else f" -c {_word(nearby(file))} --git safe"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from policyfs.linux.paths import is_within
 from policyfs.policy.documents import Located, parse_json, read_text
 from policyfs.policy.rules.ignore_file import KNOWN_NAMES
 
@@ -25,6 +26,13 @@ class Denial(NamedTuple):
 def holds_denials(relative: str) -> bool:
     settings = fnmatch.fnmatch(f"/{relative}", "*/.claude/settings*.json")
     return settings or os.path.basename(relative) in KNOWN_NAMES
+
+
+def is_safe_to_read(root: str, relative: str) -> bool:
+    """Its lines go into a file that the agent reads, and a cloned link may lead to any secret."""
+    real = os.path.realpath(os.path.join(root, relative))
+    is_list = holds_denials(real) or os.path.basename(real) == ".gitignore"
+    return is_list and is_within(real, root)
 
 
 def read_denials(root: str, relative: str) -> list[Denial]:

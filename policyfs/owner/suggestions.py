@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from policyfs.fs.assemble import Guarded
 from policyfs.owner import file_kinds as kinds
-from policyfs.owner.denials import Denial, holds_denials, read_denials, spelt
+from policyfs.owner.denials import Denial, holds_denials, is_safe_to_read, read_denials, spelt
 from policyfs.owner.survey import Entry, Survey
 from policyfs.owner.takeover import Suggestion, Takeover, holds_source, level_for
 from policyfs.policy.levels import HIDDEN, PROTECTED, READ_ONLY, Level
@@ -22,6 +22,7 @@ _BYTES_READ = 16_384
 class Suggestions(NamedTuple):
     rules: list[Suggestion]
     left_out: list[Denial]
+    unread: list[str]  # links that stand for an ignore file, but lead to none in the root
 
 
 def suggest(guarded: Guarded, found: Survey, absent: bool) -> Suggestions:
@@ -39,6 +40,7 @@ def suggest(guarded: Guarded, found: Survey, absent: bool) -> Suggestions:
         Suggestion(spelt(path), READ_ONLY, why) for path, why in kinds.CONFIGS.items() if absent
     ]
     denials: list[Denial] = []
+    unread = []
     pending = list(root.children)
     while pending:
         entry = pending.pop()
@@ -47,7 +49,10 @@ def suggest(guarded: Guarded, found: Survey, absent: bool) -> Suggestions:
         if entry.place.level is HIDDEN or PACKAGES in entry.place.state.exempt:
             continue
         if holds_denials(relative) and os.path.isfile(entry.place.path):
-            denials += read_denials(root.place.path, relative)
+            if is_safe_to_read(root.place.path, relative):
+                denials += read_denials(root.place.path, relative)
+            else:
+                unread.append(entry.place.path)
         for level, why in _findings(entry, relative, read(entry) if _worth_reading(entry) else ""):
             rules.append(Suggestion(spelt(relative), level, why))
         if not (entry.is_folder and _is_secret_folder(entry)):
@@ -57,7 +62,7 @@ def suggest(guarded: Guarded, found: Survey, absent: bool) -> Suggestions:
     rules.sort(key=lambda each: (-each.level, each.pattern, len(each.exceptions)))
     strictest = {each.pattern: each for each in reversed(rules)}
     return Suggestions(
-        [each for each in rules if strictest[each.pattern] is each], takeover.left_out
+        [each for each in rules if strictest[each.pattern] is each], takeover.left_out, unread
     )
 
 

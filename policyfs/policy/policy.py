@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import reduce
 
 from policyfs.linux.paths import follow, read_link
 from policyfs.policy import locations
@@ -37,6 +38,15 @@ class Policy:
 
         rules = [*self.rules, *self._builtin_rules()]
         self.matcher = Matcher(rules, anchors, self.roots.paths, self._load_ignore_files())
+        self._refuse_secrets_as_policy()
+
+    def _refuse_secrets_as_policy(self) -> None:
+        """What a cloned policy refuses would tell the lines of `.env`, were that its ignore file."""
+        for file in self._level_files.projects:
+            for path in (*file.ignore_files, *file.rego):
+                names = os.path.normpath(path).split("/")[1:]
+                if reduce(self.matcher.step, names, self.matcher.start).suspect:
+                    raise PolicyError(f"{file.path}: {path} has the name of a secret")
 
     def _builtin_rules(self) -> list[PatternRule]:
         options = self.options

@@ -133,3 +133,17 @@ def test_the_printed_commands_work_for_a_plain_user_and_keep_git(root):
     done = as_plain_user(script, root)
     assert done.returncode == 0, done.stderr
     assert (root / "inside").read_text() == "change\npolicyfs.json\nsecrets\n"
+
+
+def test_a_linked_ignore_file_brings_no_secret_into_the_project_file(root):
+    secret = "api_secret = hunter2\n"
+    write_tree(
+        root, {"../.aiignore": secret, "secrets/db": secret, ".gitignore": "passwords.txt\n"}
+    )
+    links = {".cursorignore": "../.aiignore", ".aiexclude": "secrets/db", ".aiignore": ".gitignore"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    done = policyfs("init", root)
+    written = (root / "policyfs.json").read_text()
+    assert "hunter2" not in written + done.stdout and "passwords.txt" in written
+    assert done.stderr.count("was not read") == 2

@@ -135,11 +135,12 @@ def test_its_rego_denies_even_where_the_owners_chain_needs_only_one_allow(mount,
         ({"version": 2, "ignore_files": ["absent"]}, "absent: No such file"),
         ({"version": 2, "ignore_files": ["../outside"]}, "must be in the project"),
         ({"version": 2, "rego": ["linked"]}, "not be a symlink"),
+        ({"version": 2, "ignore_files": ["./.env"]}, "the name of a secret"),
     ],
 )
 def test_an_invalid_file_exits_2_and_runs_nothing(root, document, cause):
     text = document if isinstance(document, str) else json.dumps(document)
-    write_tree(root, {"policyfs.json": text, "linked/": ""})
+    write_tree(root, {"policyfs.json": text, "linked/": "", ".env": SECRET})
     (root / "linked/a.rego").symlink_to(write_rego(root.parent / "outside", "allow := true"))
     done = policyfs("run", "--no-network", "--", "echo", "ran", cwd=root)
     assert (done.returncode, done.stdout) == (2, "")
