@@ -24,10 +24,12 @@ def run(arguments: argparse.Namespace) -> int:
     from policyfs.fs.assemble import assemble
     from policyfs.owner.history import secrets_in_history
     from policyfs.owner.survey import survey
+    from policyfs.policy.notices import other_git_default
 
     gc.disable()  # every entry lives until the exit, so collecting would only take time
     notices = ["--readonly: every change fails, whatever the level"] if arguments.readonly else []
     guarded = assemble(policy_options(arguments, arguments.roots), notices.append)
+    notices += other_git_default(guarded.gate.policy)
     with screen.progress() as progress:
         found = survey(guarded, progress)
         history = secrets_in_history(guarded.gate, found, notices.append)

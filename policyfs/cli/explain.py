@@ -33,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from policyfs.fs.assemble import assemble
     from policyfs.owner.explanation import explain
+    from policyfs.policy.notices import other_git_default
 
     options = policy_options(arguments, arguments.roots)
     if not options.roots and not options.insecure_open:
         options = options._replace(roots=(os.getcwd(),))
     gate = assemble(options, tell).gate
+    for line in other_git_default(gate.policy):
+        tell(line)
     found = explain(gate, _absolute(arguments.path), arguments.to and _absolute(arguments.to))
     place = found.place
     report = {

@@ -29,6 +29,14 @@ def notices(policy: Policy, classifier: Classifier) -> Iterator[str]:
         yield f"{first.source}: {first.text!r} matches nothing, since ! negates nothing; {advice}"
 
 
+def other_git_default(policy: Policy) -> list[str]:
+    """For `check` and `explain`, whose answers are a mount's, where those of `run` differ."""
+    has_git = any(os.path.lexists(f"{root}/.git") for root in policy.roots.paths)
+    if policy.options.git or policy.git != "hidden" or not has_git:
+        return []
+    return ["this is with --git hidden, as for `mount` and `mcp`; for `run`, add --git safe"]
+
+
 def _unmatched(classifier: Classifier, rules: Collection[Rule]) -> list[Rule]:
     left = list(rules)
     folders = [classifier.locate(root, inspects_git=False) for root in classifier.roots.paths]

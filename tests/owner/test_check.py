@@ -97,6 +97,16 @@ def test_a_repository_that_cannot_be_inspected_is_named_and_the_rest_is_drawn(ro
     assert found["files"]["normal"] and "cannot be inspected" in found["notices"][0]
 
 
+def test_says_that_run_would_show_git_where_a_mount_would_not(root, levels):
+    sh("git init -q", root)
+    given, said = levels({}), "--git hidden"
+    (notice,) = report("check", *given, root)["notices"]
+    assert said in notice and "--git safe" in notice
+    assert policyfs("explain", *given, ".git", cwd=root).stderr == f"policyfs: {notice}\n"
+    for options in ((), (*given, "--git", "safe"), (*given, "--git", "hidden")):
+        assert report("check", *options, root)["notices"] == []
+
+
 def test_shows_what_the_chain_denies(root, tmp_path):
     write_tree(root, {"docs/a.md": "", "src/a.py": "", "src/b.lock": ""})
     rego = write_rego(
