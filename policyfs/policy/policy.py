@@ -41,7 +41,7 @@ class Policy:
         self._refuse_secrets_as_policy()
 
     def _refuse_secrets_as_policy(self) -> None:
-        """What a cloned policy refuses would tell the lines of `.env`, were that its ignore file."""
+        """With `.env` as an ignore file, a refused name would confirm a guess at its lines."""
         for file in self._level_files.projects:
             for path in (*file.ignore_files, *file.rego):
                 names = os.path.normpath(path).split("/")[1:]
