@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, Self
 
 from policyfs.linux import mounts, syscalls
@@ -165,7 +166,7 @@ class Launch:
             stdout=subprocess.PIPE,
             start_new_session=True,
             restore_signals=False,  # Python ignores SIGPIPE, and a fork must go on doing so
-            preexec_fn=serve and (lambda: _become_daemon(serve, label)),  # noqa: PLW1509
+            preexec_fn=partial(_become_daemon, serve, label) if serve else None,  # noqa: PLW1509
         )
         assert self.daemon.stdin
         self.daemon.stdin.write(json.dumps(dict(options)).encode() + b"\n")

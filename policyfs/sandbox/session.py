@@ -131,6 +131,9 @@ def _fill_closed_streams() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:  # `print` would take the daemon's reports for its stderr
+            setattr(sys, name, os.fdopen(number, "w", closefd=False))
 
 
 def _own_code_within_reach(request: Request, mount: PrivateMount) -> str | None:

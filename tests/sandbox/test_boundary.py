@@ -61,7 +61,7 @@ def test_secrets_made_or_saved_anew_after_the_start_stay_hidden(project):
 def test_git_history_does_not_give_up_a_secret(project, sandboxed):
     sh("git init -q; git add -A; git commit -qm one", project)
     done = sandboxed("git show HEAD:.env")
-    assert done.returncode == 128
+    assert "withheld" in output(done)
     assert SECRET not in done.stdout
 
 

@@ -64,6 +64,12 @@ def test_redirected_files_behave_as_without_it(tmp_path, project):
     assert (tmp_path / "both").read_text() == "a\nb\nc\n"
 
 
+def test_closed_output_streams_do_no_harm(project):
+    (project / ".hg").mkdir()  # the daemon has something to say
+    script = f"{POLICYFS} run -- echo ran 2>&- && {POLICYFS} run -- echo lost >&-"
+    assert sh(script, project) == "ran\n"
+
+
 def test_output_that_cannot_be_saved_is_an_error(project):
     done = run("bash", "-c", f"{POLICYFS} run -- echo lost 1<notes", cwd=project)
     assert done.returncode == 1
