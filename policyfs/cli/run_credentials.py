@@ -15,7 +15,8 @@ class Credentials:
         from policyfs.policy.secrets.roots import masked_values  # once the daemon is starting
 
         # direnv and its kin export these, which would undo hiding the file.
-        masked = masked_values(self._roots)
+        loaded = variables.get("DIRENV_DIR", "").removeprefix("-")  # it may lie above the roots
+        masked = masked_values([*self._roots, *filter(None, [loaded])])
         return {
             name
             for name, value in variables.items()

@@ -34,6 +34,13 @@ def test_values_of_a_hidden_file_are_dropped_under_any_name(project, sandboxed):
     assert found.keys() & {*exported, "HOME"} == {"PORT", "HOME"}
 
 
+def test_so_are_expanded_values_and_those_that_direnv_loaded_above_the_root(project, sandboxed):
+    write_tree(project, {".env": "A=canary-value\nB=me:${A}@db\n", "sub/": ""})
+    exported = {"A": "canary-value", "B": "me:canary-value@db", "DIRENV_DIR": f"-{project}"}
+    found = given(sandboxed("env -0", cwd=project / "sub", env=os.environ | exported))
+    assert found.keys() & exported == {"DIRENV_DIR"}
+
+
 def test_a_known_agent_keeps_only_its_own_providers_key(project):
     (write_tree(project, {"codex": "#!/bin/sh\nenv -0"}) / "codex").chmod(0o755)
     keys = {"OPENAI_API_KEY": "own", "ANTHROPIC_API_KEY": "other"}

@@ -19,6 +19,7 @@ def masked_values(folders: Iterable[str]) -> set[str]:
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 masked = mask(path, file.read(MAX_BYTES + 1))
                 values.update(masked.removed if masked else ())
+    values |= {*map(os.path.expandvars, values)}  # as a shell has exported `${PASSWORD}@host`
     return {value for value in values if len(value) >= _SHORTEST_VALUE}
 
 
