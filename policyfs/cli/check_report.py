@@ -80,7 +80,7 @@ def as_lines(report: Report) -> Iterator[Line]:
         "Rules that match nothing": [
             [(str(rule), ""), coloured(rule.level.label)] for rule in found.unmatched
         ],
-        "Secrets that git history holds (readable by whoever can read .git)": [
+        "Secrets that git history holds (--git safe withholds them)": [
             [(nearby(path), "")] for paths in report.history.values() for path in paths
         ],
         "Aliases of restricted files (restricted as well)": [
