@@ -90,6 +90,18 @@ def test_a_secret_that_the_host_puts_into_an_open_file_stays_there(mount, root, 
     assert (root / name).read_bytes() == SECRET
 
 
+@pytest.mark.parametrize(("old", "new"), [("draft", ".env"), ("draft/config", ".aws/config")])
+def test_a_descriptor_is_guarded_once_the_host_gives_its_file_a_secret_name(mount, root, old, new):
+    view = mount(write_tree(root, {old: HARMLESS}))
+    with open(view / old, "r+b", buffering=0) as file:
+        os.rename(root / "draft", root / new.partition("/")[0])
+        (root / new).write_bytes(SECRET)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert b"canary" not in b"".join(through_descriptor(file.fileno(), view / "scratch"))
+        assert outcome(file.write, b"#") != "ok"
+    assert (root / new).read_bytes() == SECRET
+
+
 def test_a_secret_cannot_be_caught_while_the_host_saves_it(mount, root):
     view = mount(root)
     with open(root / ".env", "wb", buffering=0) as saving:

@@ -33,6 +33,9 @@ class Pin:
     def reader(self) -> "Reader":
         return Reader(os.open(through(self.fd), os.O_RDONLY | os.O_NONBLOCK))
 
+    def is_at(self, path: str) -> bool:
+        return os.readlink(through(self.fd)) == path
+
     def path_now(self) -> str:
         """Where the file is, or was when it was deleted."""
         path = os.readlink(through(self.fd))

@@ -5,6 +5,7 @@ import os
 from policyfs.fs.disk.handles import Handle
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.handlers.metadata import pin_to_change
+from policyfs.fs.handlers.secret_names import guard_if_moved
 from policyfs.fs.kernel.dispatch import Deferred
 from policyfs.fs.kernel.protocol import FROM_PAGE_CACHE, WRITTEN
 from policyfs.fs.tree.nodes import Node
@@ -19,6 +20,8 @@ _MAX_COPIED_BYTES = 16 << 20
 def read(fs: Context, handle: int, offset: int, size: int, flags: int) -> bytes:
     node, file, is_direct = fs.open_files[handle]
     content = file.read(size, offset)
+    if guard_if_moved(fs, node, file):  # asked afterwards, since the host does not wait for us
+        content = file.read(size, offset)
     if fs.mappable and (pages := fs.mappable.get(node)):
         if is_direct or flags & os.O_DIRECT:  # we cannot tell whether it fills a page
             pages.forget(offset, offset + size)
@@ -34,6 +37,8 @@ def write(
     if not offset and data[: len(STAND_IN)] == STAND_IN:
         for name in node.names:
             fs.gate.write_stand_in(name.place)
+    if not node.names:
+        guard_if_moved(fs, node, file)
     fs.note_changing(node)
     if node.cached is not None or not is_direct:  # a direct write leaves an empty cache empty
         node.cached = 0
@@ -83,6 +88,7 @@ def copy_range(
 ) -> int:
     source, target = fs.open_files[source_handle], fs.open_files[target_handle]
     size = min(size, _MAX_COPIED_BYTES)
+    guard_if_moved(fs, source.node, source.file)
     permit = _ask_to_overwrite(fs, target.node, at, size)
     copied = target.file.copy_from(permit, at, source.file, offset, size)
     target.node.size = max(target.node.size, at + copied)

@@ -31,6 +31,19 @@ def use(fs: Context, node: Node, permit: UsePermit, opened: Pin) -> Handle:
     return file
 
 
+def guard_if_moved(fs: Context, node: Node, file: Handle) -> bool:
+    """Guards an open file that the host has given a secret name. True if it had no guard before."""
+    if file.guard or (node.names and file.is_at(node.names[0].place.path)):
+        return False
+    classifier, path = fs.gate.classifier, file.path_now()
+    if classifier.roots.contain(path):
+        place = classifier.locate(path, inspects_git=False)
+        if place.state.suspect:
+            for each in node.opens:
+                each.guard = fs.gate.secrets.guard(place)
+    return file.guard is not None
+
+
 def truncate(fs: Context, permit: ChangePermit, file: Pin, size: int) -> None:
     """In place of `Store.truncate`."""
     with file.reader() as reader:
