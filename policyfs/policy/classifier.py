@@ -14,6 +14,7 @@ from policyfs.policy.policy import Policy
 from policyfs.policy.rules.builtin import DOT_ENV, TRASH
 from policyfs.policy.rules.matcher import State, parts_of
 from policyfs.policy.secrets.findings import Finding
+from policyfs.policy.secrets.names import VIRTUALENV_PARTS
 from policyfs.policy.waiting import Pending
 
 _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
@@ -108,6 +109,7 @@ class Classifier:
         self._marks: dict[str, dict[str, Rule]] = {}
         self._above_marks: set[str] = set()
         self._near_roots: dict[str, Place] = {}
+        self._new_env_folders: dict[str, os.stat_result] = {}
         for path, what in policy.private_paths().items():
             self.mark(path, TRASH if what == TRASH.text else Rule(HIDDEN, "policyfs", what))
         for path in policy.shared_paths():
@@ -196,6 +198,8 @@ class Classifier:
         state = self.matcher.step(parent.state, name, folds)
         if state.rule is DOT_ENV or (name[0] == "." and len(name) == 4 and inspects_git):
             state = self._env_or_git(parent, name, path, state)
+        if parent.state.exempt:
+            state = self._at_top_of_virtualenv(parent, name, state)
         if marked:
             state = self._with_marks(state, mark, path, folds)
         if state.by_kind:
@@ -220,6 +224,8 @@ class Classifier:
         folds = self._folds_near(parent)
         path = f"{parent.path}/{name}" if parent.parent else f"/{name}"
         state = self.matcher.step(parent.state, name, folds)
+        if parent.state.exempt:
+            state = self._at_top_of_virtualenv(parent, name, state)
         state = self._with_marks(state, self._mark_of(parent.path, name, folds), path, folds)
         place = _Imagined(parent, path, state)
         place.folds_above = folds
@@ -282,6 +288,17 @@ class Classifier:
     def _as_virtualenv(self, parent: Place) -> State:
         return self.matcher.exempted(parent.state, DOT_ENV)
 
+    def _at_top_of_virtualenv(self, folder: Place, name: str, state: State) -> State:
+        """Anyone can write a pyvenv.cfg, so it frees only what belongs to a virtualenv."""
+        above, matcher = folder.parent, self.matcher
+        if above is None or DOT_ENV in above.state.exempt or name in VIRTUALENV_PARTS:
+            return state
+        by_name = matcher.step(above.state, folder.name, bool(above.folds))
+        if by_name.suspect is not DOT_ENV:
+            return state
+        below = matcher.step(matcher.cleared(by_name), name, bool(folder.folds))
+        return matcher.joined((state, below))
+
     def _enter(self, folder: Place, inspects_git: bool) -> bool:
         is_known = True
         try:
@@ -315,8 +332,21 @@ class Classifier:
                 return self.matcher.raised(state, mark)
         return state
 
+    def made_folder(self, place: Place) -> Place:
+        """A new folder named like `.env` may become a virtualenv, which makes links first."""
+        folder = place.parent
+        if folder is None or folder.state.suspect or place.state.suspect is not DOT_ENV:
+            return place
+        if found := self.disk.stat(place.path):
+            self._new_env_folders[place.path] = found
+        return self.child(folder, place.name)
+
     def is_virtualenv(self, path: str) -> bool:
         try:
+            made = self._new_env_folders.get(path)
+            found = made and self.disk.stat(path)
+            if made and found and S_ISDIR(found.st_mode) and os.path.samestat(made, found):
+                return True
             return self.disk.stat(f"{path}/pyvenv.cfg") is not None
         except OSError:
             return False  # an error of its own would tell that the hidden name exists

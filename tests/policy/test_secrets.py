@@ -1,6 +1,7 @@
 """The built-in rules, which need no level file."""
 
 import os
+import sys
 
 from tests.policy.calls import content, level, names, outcome
 from tests.support import sh, write_tree
@@ -87,6 +88,25 @@ def test_a_virtualenv_named_env_still_hides_secrets_and_can_move(mount, root):
     assert names(view / "b/.env") == ["pyvenv.cfg"]
     os.rename(view / "a", view / "moved")
     assert content(view / "moved/.env/pyvenv.cfg") == "x"
+
+
+def test_a_virtualenv_named_env_can_be_made(mount, root):
+    view = mount(root, "--outside-symlinks")
+    sh(f"{sys.executable} -m venv --without-pip .env", view)
+    for each in (view, mount(root, "--outside-symlinks")):
+        assert sh(".env/bin/python -c 'import sys; print(sys.prefix)'", each) == f"{each}/.env\n"
+        assert names(each / ".env/lib64") == names(root / ".env/lib")
+
+
+def test_a_planted_pyvenv_cfg_frees_no_secret_that_is_saved_later(mount, root):
+    view = mount(write_tree(root, {"a/.env/dev": "PORT=1\n"}))
+    sh("mkdir .env; touch .env/pyvenv.cfg a/.env/pyvenv.cfg; echo A=b > .env/mine", view)
+    secrets = [".env/prod", ".env/eu/prod", "a/.env/prod", "a/.env/dev"]
+    write_tree(root, dict.fromkeys(secrets, "KEY=hunter2\n"))
+    for each in (view, mount(root)):
+        assert hidden_of(each, secrets) == secrets
+        assert outcome(os.rename, each / ".env", each / "plain") == "EACCES"
+        assert content(each / ".env/mine") == "A=b\n"
 
 
 def test_a_secret_that_replaces_a_virtualenv_is_hidden(mount, root):

@@ -17,7 +17,7 @@ def mkdir(fs: Context, request: Request, name: bytes, mode: int, umask: int) -> 
     folder, place = fs.name_in(request.node, name)
     permit, detail = fs.gate.make_folder(place), fs.gate.stat_new(place)
     fs.store.make_folder(permit, mode & 0o7777, fs.maker(request, umask))
-    return _made_by_name(fs, folder, name, place, detail)
+    return _made_by_name(fs, folder, name, fs.gate.classifier.made_folder(place), detail)
 
 
 def mknod(fs: Context, request: Request, name: bytes, mode: int, device: int, umask: int) -> Entry:

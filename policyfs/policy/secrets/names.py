@@ -36,6 +36,12 @@ INSTALLED_PACKAGES = (
     *("go/pkg/mod", ".m2/repository", ".gradle/caches"),
 )
 
+# What a virtualenv with the name of a `.env` file holds at its top. Anything else may be a secret.
+VIRTUALENV_PARTS = (
+    *("bin", "etc", "include", "lib", "lib64", "libexec", "man", "share", "src"),
+    *("Include", "Lib", "Scripts", "pyvenv.cfg", ".gitignore", ".lock", "CACHEDIR.TAG"),
+)
+
 
 def with_copies(pattern: str) -> list[str]:
     """The pattern, and the names that programs give to their copies of such a file."""
