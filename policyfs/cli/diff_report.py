@@ -56,6 +56,9 @@ def show_patch(report: Report, paths: Sequence[str]) -> None:
         if ((git := _git_part(origin)) or _git_part(change.name)) and not asks_for_git:
             left_out[git[0] if git else origin] += 1
             continue
+        if not (paths or on_terminal) and "/" in (origin[0], change.name[0]):  # git refuses it
+            left_out["further roots"] += 1
+            continue
         diff = report.diff(change, binary=not on_terminal)
         sys.stdout.buffer.write(_for_a_terminal(diff.patch) if on_terminal else diff.patch)
         if diff.note and not diff.patch:

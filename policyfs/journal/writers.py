@@ -100,11 +100,11 @@ class Writer:
                 if not found.st_nlink:
                     return
                 self._begin(fd, found)
+        self._release()
         if end:
             if self._unsaved_bytes:
                 self._save(fd, start, end)
             self._edited = True
-        self._release()
 
     def after(self, fd: int) -> None:
         if self._begun:

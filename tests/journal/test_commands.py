@@ -172,6 +172,16 @@ def test_the_patch_leaves_out_each_name_that_git_refuses(repository, tmp_path, a
     assert "+ref: " in owner("diff", "dist/site/.git").stdout
 
 
+def test_a_further_root_is_in_the_patch_only_if_it_is_named(project, tmp_path, agent, owner):
+    twin, other = copy(project, tmp_path / "twin"), write_tree(tmp_path / "other", {"f": "f\n"})
+    agent(f"echo x | tee -a notes {other}/f", project, other)
+    done = owner("diff")
+    assert "1 change in further roots" in done.stderr
+    (tmp_path / "patch").write_text(done.stdout)
+    assert sh("git apply ../patch; cat notes", twin) == "mine\nx\n"
+    assert " f\n+x\n" in owner("diff", other).stdout
+
+
 def test_the_summary_begins_with_what_runs_outside(repository, tmp_path, agent, owner):
     write_tree(repository, {"locked": "x\n"})
     sh(f"git add locked; {GIT} commit -qm lock", repository)

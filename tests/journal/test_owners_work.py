@@ -43,6 +43,16 @@ def test_an_edit_of_a_file_that_the_run_holds_open_is_left_alone(root, mount, ow
             os.closerange(fd, fd + 1)  # it ignores the error of a dead mount
 
 
+def test_an_unnoticed_edit_of_a_new_open_file_comes_back_with_a_second_undo(root, mount, owner):
+    with open(mount("--undo", root) / "new", "wb", buffering=0) as held:
+        held.write(b"agent\n")
+        sh("echo owner >> new", root)
+        owner("undo", "--yes")
+        assert not (root / "new").exists()
+        owner("undo", "--yes")
+        assert (root / "new").read_text() == "agent\nowner\n"
+
+
 def test_a_branch_that_the_owner_has_moved_and_packed_stays(root, agent, owner):
     commit = f"{GIT} commit -q --allow-empty -m"
     sh(f"git init -qb main; {commit} first; git branch deleted", root)
