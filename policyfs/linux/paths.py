@@ -62,6 +62,7 @@ def follow(path: str, link_text: Callable[[str], str | None] = read_link, start:
     """
     end = "/" if path.startswith("/") else start or os.getcwd()
     names, links, hops = path.split("/")[::-1], {}, 0
+    unfinished: dict[str, int] = {}  # links being resolved, and how many names follow each
     while names:
         name = names.pop()
         if name == "..":
@@ -69,6 +70,11 @@ def follow(path: str, link_text: Callable[[str], str | None] = read_link, start:
         elif name not in ("", "."):
             folder, end = end, os.path.join(end, name)
             if (text := link_text(end)) is not None and hops < MAX_HOPS:
+                unfinished = {link: rest for link, rest in unfinished.items() if rest <= len(names)}
+                if end in unfinished:
+                    hops = MAX_HOPS
+                    continue
+                unfinished[end] = len(names)
                 hops += 1
                 links[end] = text
                 names += text.split("/")[::-1]
