@@ -1,6 +1,7 @@
 """Links, renames and listings behave as on a plain folder."""
 
 import os
+import shutil
 import time
 
 import pytest
@@ -12,6 +13,18 @@ from tests.support import sh, write_tree
 def test_a_working_folder_survives_its_rename(folder):
     write_tree(folder, {"a/f": "text"})
     assert sh("cd a; mv ../a ../b; cat f; basename $(env pwd -P)", folder) == "textb\n"
+
+
+def test_a_folder_can_be_made_in_one_that_the_host_has_just_replaced(sides):
+    host, view = sides
+    (host / "build").mkdir()
+    for _ in range(40):
+        os.listdir(view / "build")
+        time.sleep(0.012)  # the daemon then reads the next event at once
+        shutil.rmtree(host / "build")
+        (host / "build").mkdir()
+        (view / "build/made").mkdir()
+        assert os.listdir(host / "build") == ["made"]
 
 
 def test_the_second_name_survives_the_first(folder):

@@ -17,7 +17,12 @@ from policyfs.policy.decision import Denied, StatDetail
 
 def lookup(fs: Context, request: Request, name: bytes) -> Entry:
     tree = fs.tree
-    folder = tree.folder(request.node)
+    try:
+        folder = tree.folder(request.node)
+    except OSError:
+        if _is_at_former_path(fs, fs.nodes[request.node], name):
+            raise
+        return attributes.absent(0)
     place = tree.child(folder, name)
     if place.level:
         if fs.gate.looks_in_vain(place):
@@ -39,6 +44,22 @@ def lookup(fs: Context, request: Request, name: bytes) -> Entry:
     node, entry = fs.entries.enter(folder, name, place, found)
     node.lookups += 1
     return entry
+
+
+def _is_at_former_path(fs: Context, lost: Node, name: bytes) -> bool:
+    """For a folder that has lost its name, by which the request may have come.
+
+    mkdir, mknod, symlink and link start again after ESTALE, but not after their lookup's.
+    """
+    if not isinstance(lost, Folder):
+        return True
+    path = os.path.join(lost.place.path, os.fsdecode(name))
+    place, found = fs.gate.existing(fs.gate.classifier.locate(path))
+    if found or fs.gate.closes(place):
+        fs.gate.stat(place, found)
+        return True
+    fs.gate.stat_absent(place)
+    return False
 
 
 def _hold(fs: Context, folder: Folder, name: bytes, place: Place, thread: int) -> Entry | None:
