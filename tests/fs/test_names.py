@@ -27,6 +27,16 @@ def test_a_folder_can_be_made_in_one_that_the_host_has_just_replaced(sides):
         assert os.listdir(host / "build") == ["made"]
 
 
+def test_a_folder_that_the_host_has_swapped_is_never_listed_as_empty(mount, root):
+    files = ["build/old", "unvisited/next/new", "unvisited/next/x.h", "unvisited/next/x.p"]
+    write_tree(root, dict.fromkeys(files, ""))
+    os.link(root / "unvisited/next/x.h", root / "unvisited/next/alias")
+    view = mount(root, levels={"*.h": "hidden", "*.p": "protected"})
+    (view / "build").stat()
+    rename(root / "unvisited/next", root / "build", EXCHANGE)
+    assert sorted(os.listdir(view / "build")) == ["new", "x.p"]
+
+
 def test_the_second_name_survives_the_first(folder):
     assert sh("echo x >a; ln a b; rm a; cat b; stat -c %h b", folder) == "x\n1\n"
 

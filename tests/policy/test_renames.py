@@ -67,7 +67,7 @@ def test_a_held_folder_that_the_host_moves_under_a_rule_gives_nothing(mount, roo
     (root / "mine").rename(root / f"mine.{ruled}")
     gone = ("ESTALE", "ENOENT")  # before and after the daemon has heard of the move
     assert outcome(os.open, "a", os.O_RDONLY, dir_fd=held) in gone
-    assert outcome(os.listdir, f"/proc/self/fd/{held}") in gone
+    assert os.listdir(f"/proc/self/fd/{held}") == []  # as for a folder that was removed
     assert outcome(os.mkdir, "new", dir_fd=held) in gone
     assert names(root / f"mine.{ruled}") == ["a"]
     os.close(held)

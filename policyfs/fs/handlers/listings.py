@@ -9,6 +9,7 @@ been read to its end until we take it back.
 
 import errno
 import itertools
+import os
 from bisect import bisect_right
 from stat import S_IFDIR
 
@@ -16,7 +17,7 @@ from policyfs.fs.disk.handles import Pin
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel.dispatch import Unsupported
 from policyfs.fs.kernel.protocol import LISTED_SIZE, OPENED, Entry, EntryFields, keeps_name, listed
-from policyfs.fs.tree.nodes import WATCHED, Folder, Node
+from policyfs.fs.tree.nodes import SYNTHETIC, WATCHED, Folder, Node
 from policyfs.policy.decision import Denied, StatDetail, Verdict
 from policyfs.policy.waiting import Pending, for_each, wait_for
 
@@ -45,27 +46,54 @@ def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
         fs.watcher.catch_up()
     folder = fs.nodes[node_id]
     assert isinstance(folder, Folder)
-    if not folder.names and folder is not fs.tree.root:
-        raise OSError(errno.ENOENT, "the folder has gone")
     if offset >= _FIRST_TICKET:
         if error := fs.refused_listings.pop(offset, None):
             raise error
         folder.kernel_has_listing = True
         fs.notifier.drop_listing(folder)
         return b""
+    is_lost = not folder.names and folder is not fs.tree.root
     try:
-        names = _names(fs, folder, offset)
-        start, reply = bisect_right(names, offset, key=_offset_after), _dots(folder, offset)
-        while (at := _fill(fs, folder, names, start, room, reply)) is not None:
-            for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
+        reply = (_successors_names if is_lost else _records)(fs, folder, offset, room)
     except (Denied, OSError) as error:
         fs.note_no_attempt()
+        if is_lost:
+            raise OSError(errno.ENOENT, "the folder has gone") from None  # read as the end
         return _refusal(fs, folder, offset, error)
     fs.note_no_attempt()
     folder.kernel_has_listing = True
     if not reply:
         _end(fs, folder)
     return b"".join(reply)
+
+
+def _records(fs: Context, folder: Folder, offset: int, room: int) -> list[bytes]:
+    names = _names(fs, folder, offset)
+    start, reply = bisect_right(names, offset, key=_offset_after), _dots(folder, offset)
+    while (at := _fill(fs, folder, names, start, room, reply)) is not None:
+        for_each(names[at : at + _ASKED_TOGETHER], lambda name: _prepare(fs, folder, name))
+    return reply
+
+
+def _successors_names(fs: Context, lost: Folder, offset: int, room: int) -> list[bytes]:
+    """A reader that came by the folder's path must get the folder that is there now.
+
+    It sent no `opendir` that ESTALE could repeat. These entries have no nodes and no types.
+    """
+    gate, classifier = fs.gate, fs.gate.classifier
+    folder = classifier.locate(lost.place.path)
+    names = sorted(fs.store.names(gate.list(folder)), key=_offset_after)
+    reply = _dots(lost, offset)
+    room -= sum(map(len, reply))
+    for name in names[bisect_right(names, offset, key=_offset_after) :]:
+        place, found = gate.existing(classifier.child(folder, os.fsdecode(name)))
+        if gate.lists(place) and (found or gate.closes(place)):
+            after = _offset_after(name)
+            record = listed(_DOTS, after | SYNTHETIC, 0, name, after)
+            if (room := room - len(record)) < 0:
+                break
+            reply.append(record)
+    return reply
 
 
 def _names(fs: Context, folder: Folder, offset: int) -> list[bytes]:

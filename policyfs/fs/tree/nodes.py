@@ -16,7 +16,7 @@ from policyfs.policy.classifier import Place
 # How long the kernel may keep what it learns in a folder, in seconds.
 WATCHED, UNWATCHED = 3600.0, 1.0
 
-_SYNTHETIC = 1 << 63
+SYNTHETIC = 1 << 63
 _KINDS: dict[int, int] = {}  # one object each, since nodes are many
 _ID_MASK = (1 << 64) - 1
 
@@ -58,7 +58,7 @@ class Node:
         self.cached: int | None = None  # of the content in the page cache; 0 unknown, None empty
 
     def suits(self, place: Place) -> bool:
-        return not place.level or self.id >= _SYNTHETIC
+        return not place.level or self.id >= SYNTHETIC
 
     def last_places(self) -> list[Place]:
         return [name.place for name in self.names] or ([self.former] if self.former else [])
@@ -122,13 +122,13 @@ class NodeTable:
         return node if node is not None and node.key == key else self._displaced.get(key)
 
     def free_id(self, key: int | None, place: Place) -> int:
-        if key and ROOT_ID < key < _SYNTHETIC and not (place.level or key in self.nodes):
+        if key and ROOT_ID < key < SYNTHETIC and not (place.level or key in self.nodes):
             return key
         # The low 32 bits, which git compares, stay those of the real inode.
         seed = hash(place.path) if key is None else key ^ (key >> 64 << 52)
-        node_id = seed & _ID_MASK | _SYNTHETIC
+        node_id = seed & _ID_MASK | SYNTHETIC
         while node_id in self.nodes:
-            node_id = (node_id + (1 << 32)) & _ID_MASK | _SYNTHETIC
+            node_id = (node_id + (1 << 32)) & _ID_MASK | SYNTHETIC
         return node_id
 
     def add(self, node: Node) -> None:
