@@ -158,3 +158,10 @@ def test_the_values_at_the_top_of_a_root(tmp_path):
     files = {".env": "A=long enough\nB=short\nC=development", ".env.example": "A=change me"}
     write_tree(tmp_path, files | {"sub/.env": "A=further down", ".npmrc": "_auth=npm secret"})
     assert masked_values([str(tmp_path), "/absent"]) == {"long enough", "npm secret"}
+
+
+@pytest.mark.parametrize("password", ["sun#shine", "sun;shine", "#sunshine", "sun/sh#ine"])
+def test_a_comment_sign_does_not_hide_a_password_in_an_npmrc_url(password):
+    masked = mask(".npmrc", f"proxy=http://me:{password}@proxy:8080 # office\n".encode())
+    assert masked.content == b"proxy=http://proxy:8080\n"
+    assert masked.removed

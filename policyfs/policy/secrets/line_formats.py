@@ -91,7 +91,10 @@ def mask_npmrc(text: str, masker: Masker) -> str:
 
 def _split_comment(line: str) -> tuple[str, str]:
     quoted = re.fullmatch(r"[^;#=]*+=\s*+(?:\"[^\"]*\"|'[^']*')", line)
-    start = None if quoted else re.search(r"(?<!\\)[;#]", line)
+    # npm would cut a URL's password at a `#` or `;`, but both halves are the password still.
+    login = re.match(r"(?>[^;#]*?://)(?:[^\s/]*|[^\s/:]*+:(?!\d+/)\S*)@", line)
+    after = login.end() if login else 0
+    start = None if quoted else re.compile(r"(?<!\\)[;#]").search(line, after)
     return (line[: start.start()].strip(), line[start.start() :]) if start else (line, "")
 
 
