@@ -4,14 +4,14 @@ import json
 from policyfs.cli.policy_arguments import add_policy_arguments, policy_options
 
 EXAMPLES = """\
-  policyfs check .
+  policyfs check
   policyfs check -c policyfs.json --git safe .
   policyfs check --rego team.rego --json ~/app ~/lib"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("roots", nargs="*", metavar="ROOT", help="the folders, as you would mount them")
+    add("roots", nargs="*", metavar="ROOT", help="the folders (default: the current one)")
     add("--all", action="store_true", help="list every entry; collapse nothing")
     add("--json", action="store_true", help="print JSON")
     add_policy_arguments(parser)
@@ -28,7 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     gc.disable()  # every entry lives until the exit, so collecting would only take time
     notices = ["--readonly: every change fails, whatever the level"] if arguments.readonly else []
-    guarded = assemble(policy_options(arguments, arguments.roots), notices.append)
+    options = policy_options(arguments, arguments.roots, or_here=True)
+    guarded = assemble(options, notices.append)
     notices += other_git_default(guarded.gate.policy)
     with screen.progress() as progress:
         found = survey(guarded, progress)

@@ -35,9 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     from policyfs.owner.explanation import explain
     from policyfs.policy.notices import other_git_default
 
-    options = policy_options(arguments, arguments.roots)
-    if not options.roots and not options.insecure_open:
-        options = options._replace(roots=(os.getcwd(),))
+    options = policy_options(arguments, arguments.roots, or_here=True)
     gate = assemble(options, tell).gate
     for line in other_git_default(gate.policy):
         tell(line)

@@ -61,11 +61,14 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def policy_options(arguments: argparse.Namespace, roots: Sequence[str]) -> Options:
+def policy_options(
+    arguments: argparse.Namespace, roots: Sequence[str], or_here: bool = False
+) -> Options:
     """`Options()` if no policy option and no root was given."""
     listed = [path.strip() for paths in arguments.allowed_paths for path in paths.split(",")]
+    named = tuple(map(os.path.expanduser, [*roots, *filter(None, listed)]))
     given = Options(
-        roots=tuple(map(os.path.expanduser, [*roots, *filter(None, listed)])),
+        roots=named or ((".",) if or_here and not arguments.insecure_open else ()),
         level_file=arguments.file_security_config,
         ignore_files=tuple(arguments.ignore_file),
         policies_json=arguments.policies_json,

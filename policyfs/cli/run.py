@@ -78,14 +78,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _daemon_options(arguments: argparse.Namespace) -> Options:
-    options = policy_options(arguments, arguments.roots)._replace(
+    options = policy_options(arguments, arguments.roots, or_here=True)._replace(
         symlinks="as_written", set_id=False
     )
     options = options._replace(git=options.git or "safe")
-    options = options._replace(undo=None if arguments.no_undo else arguments.program)
-    if not options.roots and not options.insecure_open:
-        options = options._replace(roots=(".",))
-    return options
+    return options._replace(undo=None if arguments.no_undo else arguments.program)
 
 
 def _repository_above(roots: Sequence[str]) -> str | None:

@@ -21,7 +21,7 @@ def notices(policy: Policy, classifier: Classifier) -> Iterator[str]:
     ]
     if stores:
         reason = "a version-control store can hold old secrets, and runs hooks"
-        yield f"hiding {', '.join(stores)}: {reason}; --git visible shows it"
+        yield f"hiding {', '.join(stores)}: {reason}"
     negations = [each.rule for each in policy.rules if each.rule.text.startswith("!")]
     if unmatched := _unmatched(classifier, negations):
         first = unmatched[0]

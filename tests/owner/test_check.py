@@ -211,3 +211,9 @@ def test_a_long_walk_shows_progress_only_on_a_terminal(root, tmp_path):
     slow = write_rego(tmp_path / "slow.rego", for_each_path)
     assert " of 300 files judged" in on_terminal("check", "--rego", slow, root)
     assert policyfs("check", "--rego", slow, root).stderr == ""
+
+
+def test_the_current_folder_is_the_default_root(root):
+    (root / "id_rsa").write_text("not a key that can be shown")
+    assert output("check", cwd=root) == output("check", ".", cwd=root)
+    assert "id_rsa" in output("check", cwd=root)

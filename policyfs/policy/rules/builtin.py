@@ -12,7 +12,7 @@ GIT_SAFE = "--git safe"
 GIT_FOLDER = Rule(HIDDEN, "--git hidden", ".git")
 TRASH = Rule(HIDDEN, "policyfs", "the trash")
 PROJECT_FILE = Rule(READ_ONLY, "policyfs", "policyfs.json")
-OTHER_STORE = Rule(HIDDEN, "built-in rule", "a version-control store; --git visible shows it")
+OTHER_STORE = Rule(HIDDEN, "built-in rule", "a version-control store")
 # Mercurial, Jujutsu, Sapling, Subversion, Bazaar, Darcs, Pijul and Fossil.
 OTHER_STORES = (".hg", ".jj", ".sl", ".svn", ".bzr", "_darcs", ".pijul", ".fslckout", "_FOSSIL_")
 PACKAGES = Rule(NORMAL, "policyfs", "installed packages")
