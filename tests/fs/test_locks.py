@@ -40,10 +40,10 @@ def is_free(path, kind, mode=WRITE, **span):
 
 
 @contextlib.contextmanager
-def process(script, *arguments):
+def process(script, *arguments, **options):
     start = "import os, sys, signal; from tests.fs.test_locks import *; a = sys.argv[1:]\n"
     command = [sys.executable, "-c", start + script, *map(str, arguments)]
-    with subprocess.Popen(command, cwd=REPO, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, cwd=REPO, stdout=subprocess.PIPE, text=True, **options) as child:
         try:
             yield child
         finally:
@@ -226,3 +226,34 @@ def test_a_second_run_waits_for_the_first_ones_empty_lock_file(root):
             first.stdin.close()
             assert second.wait(TIMEOUT) == 0
     assert (root / "log").read_text() == "first\nsecond\n"
+
+
+def test_a_record_that_the_host_appended_under_the_lock_is_always_read(file):
+    """Each append also sends an event, which crosses with the reader's question for the size."""
+    host, view = file
+    with opened(host, os.O_WRONLY | os.O_APPEND) as writer, opened(view) as reader:
+
+        def append():
+            lock(writer, "ofd", waits=True)
+            os.write(writer, b"x")
+            os.utime(host)
+            lock(writer, "ofd", UNLOCK)
+            threading.Event().wait(0.0002)
+
+        with repeating(append):
+            for _ in range(1500):
+                lock(reader, "ofd", READ, waits=True)
+                try:
+                    assert len(os.pread(reader, 1 << 20, 0)) == host.stat().st_size
+                finally:
+                    lock(reader, "ofd", UNLOCK)
+
+
+def test_a_killed_holders_posix_lock_ends_though_its_child_has_the_descriptor(file):
+    host, view = file
+    with opened(view, os.O_WRONLY) as fd:
+        script = f"lock({fd}, 'posix'); print(flush=True); signal.pause()"
+        with process(script, pass_fds=[fd]) as holder:
+            holder.stdout.readline()
+            assert not is_free(host, "ofd")
+        assert is_free(host, "ofd")

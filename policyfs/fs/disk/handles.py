@@ -81,6 +81,11 @@ class Handle(Reader):
         with self.reader() as file:
             return self.guard.read(file, size, offset)
 
+    def plain_reader(self) -> Reader | None:
+        """A copy for a thread, if reading through this handle is plain reading."""
+        is_plain = not (self.guard or self.bypasses_cache or self.flags & os.O_WRONLY)
+        return Reader(os.dup(self.fd)) if is_plain else None
+
     def seek(self, offset: int, whence: int) -> int:
         if self.guard:
             self.read(0, 0)  # the answer could be the length of a secret

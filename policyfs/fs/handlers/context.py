@@ -56,6 +56,7 @@ class Context:
         self.refused_listings: dict[int, Exception] = {}  # by the offset at which each is due
         self.unlinked: dict[Node, Place] = {}  # the last name of a file that is still open
         self.mappable: dict[Node, MappedPages] = {}
+        self.locked_sizes: dict[Node, int] = {}  # of open files, when they were last locked
         self.range_locks: dict[Node, RangeLocks] = {}
         self._other_users = gate.policy.options.allow_other
 

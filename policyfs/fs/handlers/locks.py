@@ -9,7 +9,7 @@ import errno
 import fcntl
 import os
 
-from policyfs.fs.disk.handles import Handle
+from policyfs.fs.disk.handles import Handle, Reader
 from policyfs.fs.disk.locks import RangeLocks, guards_shared_memory, lock_whole
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel.dispatch import Deferred
@@ -87,21 +87,32 @@ def _range_locks(
 
 
 def _drop_pages(fs: Context, files: _Files, awaited: Attempt | None, reply: bytes) -> None:
-    pins = [(node, file.pin()) for node, file in files.items()]
+    readers = {node: file.plain_reader() for node, file in files.items()}
 
     def finish() -> bytes:
         with contextlib.ExitStack() as held:
-            for _, file in pins:
-                held.enter_context(file)
+            for each in filter(None, readers.values()):
+                held.enter_context(each)
             if awaited:
                 awaited.wait()
             fs.changes.block_while_touched()
-            for node, file in pins:
+            for node, reader in readers.items():
                 node.attributes, node.cached = None, 0
                 fs.device.invalidate_pages(node.id)
-                fs.device.lengthen(node.id, file.stat().st_size)
+                if reader:
+                    _tell_size(fs, node, reader)
         return reply
 
     if awaited:
         awaited.is_waiting = True
     raise Deferred(finish, awaited.cancel if awaited else None)
+
+
+def _tell_size(fs: Context, node: Node, file: Reader) -> None:
+    """The kernel ignores a size that crosses with an invalidation, not a stored byte."""
+    size = file.stat().st_size
+    if size and size != fs.locked_sizes.get(node):
+        fs.device.store_pages(node.id, size - 1, file.read(1, size - 1))
+        fs.device.invalidate_pages(node.id, size - 1, 1)
+    if node.opens:
+        fs.locked_sizes[node] = size

@@ -154,7 +154,7 @@ def _hand_out(
 def _register(fs: Context, node: Node, file: Handle, mode: int, keep_cache: bool) -> bytes:
     flags, is_direct = file.flags, file.bypasses_cache
     # A close drops POSIX locks, but hearing of it costs a request. The rest end at the release.
-    is_quiet = not flags & os.O_RDWR or flags & os.O_EXCL
+    is_quiet = not flags & os.O_ACCMODE or flags & os.O_EXCL
     if flags & os.O_WRONLY:
         # Past the page cache a write is copied once less. Only on the cached path does the kernel
         # clear set-id bits.
@@ -180,6 +180,7 @@ def release(fs: Context, handle: int) -> None:
     node.opens = () if len(node.opens) == 1 else tuple(x for x in node.opens if x is not file)
     if not node.opens:
         fs.unlinked.pop(node, None)
+        fs.locked_sizes.pop(node, None)
         if not node.names:
             fs.tree.table.rekey(node, None)
     if file.flags & os.O_ACCMODE:

@@ -257,11 +257,11 @@ class Replay:
 
     def _as_if_touched(self, request: Request, _: Message) -> bytes:
         node = self._fs.nodes[request.node]
+        self._fs.changes.touch(node)  # before its size is read: a thread may be granting a lock
         stamp, entry = node.stamp, lookups.getattr_(self._fs, request.node)
         if node.stamp != stamp:  # from this reply the kernel would not drop the old content
             self._fs.notifier.drop_attributes(node)
             raise OSError(errno.EAGAIN, "it has changed again, which has an event of its own")
-        self._fs.changes.touch(node)
         return protocol.attributes_reply(EntryFields.of(entry).uncached())
 
     def _as_if_opened(self, _: Request, __: Message) -> bytes:

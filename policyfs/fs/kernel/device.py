@@ -43,10 +43,6 @@ class Device:
     def store_pages(self, node: int, offset: int, content: bytes) -> bool:
         return self._notify(_STORE, _STORED.pack(node, offset, len(content)), content)
 
-    def lengthen(self, node: int, size: int) -> None:
-        """Unlike a size in a reply, this is not ignored when it crosses with an invalidation."""
-        self.store_pages(node, size, b"")
-
     def _notify(self, code: int, body: bytes, tail: bytes = b"") -> bool:
         try:
             os.writev(self.fd, (_header(_HEADER_SIZE + len(body) + len(tail), code, 0), body, tail))
