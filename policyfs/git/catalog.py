@@ -122,13 +122,15 @@ class Catalog:
     # Learning
 
     def add_names(self, names: Collection[Name], committed: bool = False) -> None:
-        paths = ((path,) for path in sorted({path for path, _ in names}))
-        self._db.executemany("INSERT OR IGNORE INTO paths (path) VALUES (?)", paths)
+        self._add_paths({path for path, _ in names})
         self._db.executemany(
             f"INSERT INTO names SELECT id, ?2, {int(committed)} FROM paths WHERE path = ?1 "
             f"ON CONFLICT DO {'UPDATE SET committed = 1' if committed else 'NOTHING'}",
             sorted(names),
         )
+
+    def _add_paths(self, paths: set[bytes]) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO paths (path) VALUES (?)", zip(sorted(paths)))
 
     def settle(self, made: Collection[Id]) -> None:
         """Blobs that now have a name, or that were made through the mount, are unnamed no more."""
@@ -172,7 +174,7 @@ class Catalog:
                 self.add_names(names, committed=commits is not groups[1])
                 done += len(batch)
         self.settle(made)
-        self._find_strays(strays)
+        self._find_strays(strays, made)
         return taken | self._follow_tags(new[b"tag"], made)
 
     def _add_objects(self, loose: set[Id], packs: set[str]) -> dict[bytes | None, list[Id]]:
@@ -255,10 +257,30 @@ class Catalog:
         self._set_state((blob for tag, blob in tagged.items() if tag not in made), _SETTLED)
         return {blob for tag, blob in tagged.items() if tag in made}
 
-    def _find_strays(self, trees: set[Id]) -> None:
-        """Such a tree may be any folder, so the paths in it say nothing."""
-        if unnamed := self._in_state(_UNNAMED):
-            in_tree = re.compile(rb"(?s)[^\0]+\0(.{%d})" % self._store.id_bytes).findall
-            for _, content in self._store.read(trees):
-                ids = {each.hex().encode() for each in in_tree(content)}
-                self._set_state(ids & unnamed, _STRAY)
+    def _find_strays(self, trees: set[Id], made: Collection[Id]) -> None:
+        """Such a tree may be any folder, so its paths free no blob. They may be hidden, though."""
+        in_tree = re.compile(rb"(?s)\d+ ([^\0]+)\0(.{%d})" % self._store.id_bytes).findall
+        unnamed, hosts = self._in_state(_UNNAMED), {}
+        for tree, content in self._store.read([t for t in trees if unnamed or t not in made]):
+            entries = [(name, each.hex().encode()) for name, each in in_tree(content)]
+            self._set_state({each for _, each in entries} & unnamed, _STRAY)
+            if tree not in made:
+                hosts[tree] = entries
+        self._add_paths(_paths_in(hosts))
+
+
+def _paths_in(trees: dict[Id, list[Name]]) -> set[bytes]:
+    """One that is in none of the others counts as the top, as `git write-tree` leaves it."""
+    inner = {each for entries in trees.values() for _, each in entries}
+    folders = [(b"", top) for top in trees.keys() - inner]
+    seen, paths = set(folders), set[bytes]()
+    for folder, tree in folders:
+        for name, each in trees[tree]:
+            if each not in trees:
+                paths.add(folder + name)
+            elif (below := (folder + name + b"/", each)) not in seen:
+                seen.add(below)
+                folders.append(below)
+        if len(seen) + len(paths) > MAX_PATHS:
+            raise Uninspectable("its trees name too many paths")
+    return paths

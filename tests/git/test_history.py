@@ -68,6 +68,16 @@ def test_a_name_that_the_owner_hides_hides_the_repository_until_it_is_purged(rep
     assert is_usable(repo, **options)
 
 
+def test_a_hidden_name_in_a_tree_outside_all_commits_hides_the_repository(repo, tmp_path):
+    levels = write_levels(tmp_path / "l.json", {"src/plan": "hidden"})
+    options = {"level_file": str(levels), "git": "safe"}
+    checkpoint = "git add -A; git write-tree; git reset -q"
+    sh(f"mkdir -p lib/src; echo a >lib/src/other; {checkpoint}", repo)
+    assert is_usable(repo, **options)
+    sh(f"echo b >src/plan; {checkpoint}", repo)
+    assert f"{repo}/src/plan" in why_hidden(repo, **options)
+
+
 def test_a_hidden_name_that_the_host_commits_hides_the_repository_at_once(repo, mount):
     view = mount(repo, "--git", "safe", levels={"plan": "hidden"})
     sh("git status", view)
