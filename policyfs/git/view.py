@@ -72,6 +72,7 @@ class View:
         self._fetched: Stamp = None
         self._our_config = b""
         self._edition = -1
+        self._is_closed = False
         self._updater: int | None = None  # the thread
 
     @cached_property
@@ -116,6 +117,8 @@ class View:
             except HiddenByRule as error:
                 self._discovery.hide(self.repository, str(error))
             except FAILURES as error:
+                if self._is_closed:  # its private folder was removed under it
+                    raise OSError(error) from None
                 if not self.updates:
                     return self._discovery.hide(
                         self.repository, f"it cannot be inspected ({error})"
@@ -265,6 +268,7 @@ class View:
 
     def close(self) -> None:
         """So that a later mount knows the unnamed objects that were made through this one."""
+        self._is_closed = True
         if self._history and self._history.made and self.lock.acquire(blocking=False):
             try:
                 self._history.update()
