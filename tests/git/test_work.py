@@ -78,6 +78,16 @@ def test_a_switch_and_a_commit_revert_no_restricted_file(repo, tmp_path):
     assert sh(f"{mend} >/dev/null; git status --short", repo) == ""
 
 
+def test_a_conflict_in_a_read_only_file_is_never_committed_as_merged(repo, mount):
+    sh(f"{SWITCHES}\necho other >{WORKFLOW}; git commit -qam other", repo)
+    view = mount(repo, "--git", "safe", levels={".github": "read_only"})
+    assert fails("git merge side", view)
+    assert not (repo / ".git/MERGE_HEAD").exists()
+    assert fails("git merge side", repo)
+    assert fails("git add -A; git commit -qam merged", view)
+    assert f"UU {WORKFLOW}" in sh("git status -s", repo)
+
+
 def test_an_old_secret_is_not_checked_out_as_its_stand_in(repo, mount):
     token = "echo //r.example/:_authToken=abc123 >.npmrc"
     sh(f"{secret('x')}; {token}; git add -A; git commit -qm add; git tag old", repo)
