@@ -17,7 +17,7 @@ def test_five_thousand_files_are_listed_and_read_within_1024_descriptors(root, t
     with serving(tmp_path, root, setup="ulimit -n 1024") as (daemon, view, _):
         before = descriptors(daemon.pid)
         assert sh("ulimit -n 1024; ls -l | grep -c ^-; cat * | wc -c", view) == "5000\n5000\n"
-        eventually(lambda: descriptors(daemon.pid) == before)
+        eventually(lambda: descriptors(daemon.pid) <= before)  # the search may have had one open
 
 
 def test_a_daemon_sleeps_undisturbed_once_both_sides_are_quiet(mount, root):

@@ -8,7 +8,9 @@ async function post(name, body, secret) {
   const response = await fetch(`api/${name}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
     throw new Failed("policyfs review has stopped. Start it again, and open its new link.");
   });
-  const answer = await response.json().catch(() => ({ error: "policyfs review has failed; its terminal says why." }));
+  const answer = await response.json().catch(() => {
+    throw new Failed("policyfs review has failed; its terminal says why.");
+  });
   if (!response.ok) throw new (response.status === 401 ? SignedOut : Failed)(answer.error);
   return answer;
 }
