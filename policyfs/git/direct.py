@@ -7,7 +7,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
 from policyfs.linux.syscalls import open_beneath
@@ -50,6 +50,10 @@ def stamp(path: str) -> Stamp:
 
 def is_file(path: str) -> bool:
     return (found := stat(path)) is not None and S_ISREG(found.st_mode)
+
+
+def is_folder(path: str) -> bool:
+    return (found := stat(path)) is not None and S_ISDIR(found.st_mode)
 
 
 def open_file(path: str) -> BinaryIO:

@@ -2,18 +2,23 @@
 
 All that such a folder holds came through the mount, so there is nothing to withhold, and its maker
 may configure, move and delete it. Each is held open, so that no other can get its inode number.
+For those inside a git folder of the owner's, see also new_submodules.py.
 """
 
 import os
 import re
 from collections.abc import Callable
 from stat import S_ISDIR
+from typing import TYPE_CHECKING
 
 from policyfs.git import direct
 from policyfs.git.direct import Stamp
 from policyfs.git.parts import Part, part_of
 from policyfs.linux.paths import is_within
 from policyfs.policy.secrets.credentials import has_secret_shape
+
+if TYPE_CHECKING:
+    from policyfs.git.new_submodules import NewSubmodules
 
 MAX_HELD = 512
 _HARMLESS = (Part.SHARED, Part.LOG, Part.INDEX, Part.INDEX_LOCK)
@@ -28,7 +33,8 @@ def part_in_made(name: str) -> Part:
 
 
 class Made:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, submodules: "NewSubmodules | None") -> None:
+        self.submodules = submodules
         self.fd = direct.open_path(path, os.O_PATH | os.O_NOFOLLOW)
         self._identity = os.fstat(self.fd)
         self.names: set[str] = set()  # of what was made in it, through the mount
@@ -46,7 +52,11 @@ class Made:
     def is_untouched(self, path: str, name: str) -> bool:
         """As far as one name in it goes. The host may have changed refs and the index."""
         found = direct.stat(f"{path}/{name}")
-        if found is None or S_ISDIR(found.st_mode) or (part := part_in_made(name)) in _HARMLESS:
+        if found is None or S_ISDIR(found.st_mode):
+            return True
+        if self.submodules and self.submodules.is_private(f"{path}/{name}"):
+            return self.submodules.is_ours(f"{path}/{name}", found)
+        if (part := part_in_made(name)) in _HARMLESS:
             return True
         if name not in self.names:
             return False
@@ -78,11 +88,11 @@ class MadeFolders:
         self._on_change = on_change
         self.by_path: dict[str, Made] = {}
 
-    def add(self, path: str) -> None:
+    def add(self, path: str, submodules: "NewSubmodules | None" = None) -> None:
         self.forget(path)
         if len(self.by_path) >= MAX_HELD:
             self.forget(next(iter(self.by_path)))
-        self.by_path[path] = Made(path)
+        self.by_path[path] = Made(path, submodules)
         self._on_change()
 
     def forget(self, path: str) -> None:

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from policyfs.git import direct
@@ -30,7 +31,9 @@ class Overlay:
         self._repositories = repositories
         self._known = repositories.known
         self.area_of = repositories.area_of
+        self._submodules_at = self._known.new_submodules_at
         self._pointers: dict[str, str] = {}
+        self._new_folder: str | None = None
 
     def _viewed(self, path: str) -> "tuple[Served, str] | None":
         area = self.area_of(path)
@@ -43,7 +46,9 @@ class Overlay:
         if (area := self.area_of(path)) is None:
             return path
         (folder, name), known = area, self._known
-        if folder in known.made.by_path:
+        if made := known.made.by_path.get(folder):
+            if made.submodules:
+                return made.submodules.backing(path, to_change, path == self._new_folder)
             return path
         if repository := known.areas.get(folder):
             if not name:
@@ -95,6 +100,8 @@ class Overlay:
         area = self.area_of(folder)
         if area is None:
             return False
+        if self._submodules_at(folder):
+            return True
         return part_in_made(area[1]) not in (Part.SHARED, Part.LOG) or not self.is_real(folder)
 
     def is_permanent(self, folder: str) -> bool:
@@ -110,6 +117,8 @@ class Overlay:
         """Those that may exist, given those in the folder that stands behind it."""
         if f"{folder}/_" in self._known.copied:
             return [*{*real, "_"}]
+        if submodules := self._submodules_at(folder):
+            return [*{*real, *submodules.private_names(folder)}]
         viewed = self._viewed(folder) if self.is_mixed(folder) else None
         return sorted(viewed[0].names(viewed[1])) if viewed else real
 
@@ -120,11 +129,27 @@ class Overlay:
         for path in (old, new):
             if (area := self.area_of(path)) and area[0] not in self._known.copied:
                 is_made = area[0] in self._known.made.by_path
-                if not is_made or "objects/" not in area[1]:
+                if not is_made or "objects/" not in area[1] or not self.is_real(path):
                     raise _refuse(errno.EXDEV)
 
-    def remove(self, path: str) -> bool:
+    def check_trash(self, path: str) -> None:
+        """A later mount would restore a new submodule's private file as a real one."""
+        if self._submodules_at(path) and not self.is_real(path):
+            raise _refuse(errno.EXDEV)
+
+    @contextlib.contextmanager
+    def making_folder(self, path: str) -> Iterator[None]:
+        """A new submodule may be named `app/config`, which as a file would be private."""
+        self._new_folder = path
+        try:
+            yield
+        finally:
+            self._new_folder = None
+
+    def remove(self, path: str, files: direct.RealFiles) -> bool:
         """True if the store has nothing left to do."""
+        if submodules := self._submodules_at(path):
+            submodules.before_removal(path, files)
         viewed = self._viewed(path)
         return viewed[0].remove(viewed[1]) if viewed else False
 
@@ -139,6 +164,11 @@ class Overlay:
             raise _refuse(errno.EXDEV)
         if flags & ~1 and (self.area_of(old) or self.area_of(new)):
             raise _refuse(errno.EINVAL)
+        submodules = self._submodules_at(new)
+        if (submodules or self._submodules_at(old)) and direct.is_folder(self.backing(old)):
+            raise _refuse(errno.EXDEV)  # `mv` then copies, and each file is judged by its new name
+        if submodules:
+            submodules.before_rename(self.backing(old), new, files)
         return False
 
     def made(self, path: str) -> None:
@@ -157,12 +187,20 @@ class Overlay:
             elif viewed := self._viewed(path):
                 viewed[0].made(name)
 
+    def made_file(self, path: str, files: direct.RealFiles) -> None:
+        self.made(path)
+        if submodules := self._submodules_at(path):
+            submodules.created(path, files)
+
     def made_folder(self, path: str, files: direct.RealFiles) -> None:
         self.made(path)
         if (viewed := self._viewed(path)) is None or part_of(name := viewed[1]) is not Part.FOLDER:
             return
         if split_work_tree(name)[1].startswith("modules/"):
-            self._known.made.add(path)
+            from policyfs.git.new_submodules import NewSubmodules
+
+            discovery, common = self._repositories.discovery, viewed[0].view.real
+            self._known.made.add(path, NewSubmodules(discovery, common, path))
         elif os.path.dirname(name) == "worktrees":
             files.write(f"{self.backing(path)}/{MADE_THROUGH_A_MOUNT}", b"")
 

@@ -201,6 +201,8 @@ class Repositories:
         _, dot_git, rest = f"{path.lower()}/".rpartition("/.git/")
         if self._policy.git == "visible":
             return False
+        if (submodules := self.known.new_submodules_at(path)) and not submodules.is_private(path):
+            return True
         if not dot_git:
             if (area := self.area_of(path)) is None or area[0] in self.known.copied:
                 return False

@@ -9,6 +9,7 @@ from policyfs.git.made import MadeFolders
 
 if TYPE_CHECKING:
     from policyfs.git.copies import Copy
+    from policyfs.git.new_submodules import NewSubmodules
     from policyfs.git.served import Served
 
 STAND_IN = b"policyfs: the content of this file is withheld from git, as blob "
@@ -72,6 +73,11 @@ class Known:
                 unmet = folder, path[len(folder) + 1 :]
             folder = folder.rpartition("/")[0]
         return unmet
+
+    def new_submodules_at(self, path: str) -> "NewSubmodules | None":
+        area = self.area_of(path)
+        made = self.made.by_path.get(area[0]) if area else None
+        return made.submodules if made else None
 
     def _changed(self) -> None:
         self._found = {}  # a new one, since a thread may be about to add to the old

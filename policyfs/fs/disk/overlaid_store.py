@@ -76,7 +76,7 @@ class OverlaidStore(Store):
 
     def create(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
         file = self._for(permit).create(permit, mode, maker)
-        self._overlay.made(permit.place.path)
+        self._overlay.made_file(permit.place.path, self._files)
         return self._guarded(permit, file)
 
     def create_unnamed(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
@@ -87,7 +87,8 @@ class OverlaidStore(Store):
     # Names
 
     def make_folder(self, permit: FolderPermit, mode: int, maker: Maker) -> None:
-        self._for(permit).make_folder(permit, mode, maker)
+        with self._overlay.making_folder(permit.place.path):
+            self._for(permit).make_folder(permit, mode, maker)
         self._overlay.made_folder(permit.place.path, self._files)
 
     def make_node(self, permit: CreatePermit, mode: int, device: int, maker: Maker) -> None:
@@ -109,7 +110,7 @@ class OverlaidStore(Store):
 
     def remove(self, permit: RemovePermit, is_folder: bool, is_open: bool) -> None:
         store = self._for(permit)
-        if not self._overlay.remove(permit.place.path):
+        if not self._overlay.remove(permit.place.path, self._files):
             store.remove(permit, is_folder, is_open)
             self._overlay.removed(permit.place.path)
 
@@ -120,6 +121,7 @@ class OverlaidStore(Store):
             self._overlay.renamed(old, new)
 
     def move_to_trash(self, permit: RemovePermit, trash: int, trashed: str) -> None:
+        self._overlay.check_trash(permit.place.path)
         self._for(permit).move_to_trash(permit, trash, trashed)
 
     def move_from_trash(self, permit: RestorePermit, trash: int, trashed: str) -> None:
