@@ -8,6 +8,7 @@ import pytest
 from policyfs.git.config import Setting
 from policyfs.git.new_submodules import is_harmless
 from tests.git.support import commit, fails
+from tests.plain_user import as_plain_user
 from tests.support import daemon_pid, policyfs, run, sh
 
 PLANT = """
@@ -116,3 +117,15 @@ def test_a_url_cannot_name_a_program():
     assert kept == usual
     assert not is_harmless(Setting("branch.main.remote", "ext::x"))
     assert not is_harmless(Setting("submodule.lib.update", "!x"))
+
+
+def test_a_plain_user_can_add_a_submodule(tmp_path, root):
+    script = f"""
+    export GIT_CONFIG_GLOBAL=$PWD/home/.gitconfig
+    set -e; git init -q lib; (cd lib; {commit("a")}); cd root; git init -q; mkdir ../view
+    policyfs mount . ../view; trap 'cd /; policyfs unmount {tmp_path}/view' EXIT
+    cd ../view; git submodule -q add {tmp_path}/lib; cd lib; {PLANT} git -C ../../root status -s
+    """
+    done = as_plain_user(script, tmp_path)
+    assert (done.returncode, planted(root)) == (0, ""), done.stderr
+    assert done.stdout.endswith("A  .gitmodules\nA  lib\n")
