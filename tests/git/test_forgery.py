@@ -14,7 +14,7 @@ from tests.git.support import (
     secret,
     secrets_in,
 )
-from tests.support import daemon_pid, run, sh, write_levels
+from tests.support import daemon_pid, eventually, run, sh, write_levels
 
 STAGE_SECRET = f"{secret('x')}; git add .env"
 
@@ -135,7 +135,7 @@ def test_the_hosts_repository_in_the_place_of_a_new_one_has_a_view(root, mount):
     view = mount(root)
     sh("git init -q a", view)
     sh("rm -rf a; git init -q a", root)
-    sh("echo x >a/.git/hooks/pre-commit", view)
+    eventually(lambda: not fails("echo x >a/.git/hooks/pre-commit", view))
     assert not (root / "a/.git/hooks/pre-commit").exists()
 
 
