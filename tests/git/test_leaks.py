@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.fs.daemons import has_ended
 from tests.git.support import (
     CANARY,
     STAND_IN,
@@ -15,7 +16,7 @@ from tests.git.support import (
     secret,
     secrets_in,
 )
-from tests.support import daemon_pid, run, sh
+from tests.support import daemon_pid, eventually, run, sh
 
 URL = f"https://me:{CANARY}-%s-end@example.com/r.git"
 DROP = "git rm -q .env; git commit -qm remove"
@@ -165,6 +166,9 @@ def test_a_second_name_frees_a_blob_neither_now_nor_later(repo, mount, own_state
         repo,
     )
     sh("git reflog expire --expire=now --all; git gc -q --prune=now", repo)
+    daemon = daemon_pid(view)
+    os.kill(daemon, signal.SIGTERM)  # it may be refilling the cache
+    eventually(lambda: has_ended(daemon))
     sh("rm -r policyfs/git/cache-*", own_state)
     assert secrets_in(mount(repo)) == set()
     assert f"{CANARY}-x" in sh(f"git cat-file blob {blob}", repo)
