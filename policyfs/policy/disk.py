@@ -44,6 +44,3 @@ class Disk(Protocol):
     def reader(self, path: str) -> AbstractContextManager[Readable]: ...
 
     def is_utf8(self, path: str) -> bool: ...
-
-    def pinned(self, path: str) -> AbstractContextManager[int]:
-        """An O_PATH descriptor."""

@@ -55,9 +55,6 @@ class Probe:
     def reader(self, path: str) -> Reader:
         return Reader(self._open(path, os.O_RDONLY | HARMLESS))
 
-    def pinned(self, path: str) -> Descriptor:
-        return Descriptor(self._open(path, PIN))
-
     def watch(self, inotify: int, folder: str, mask: int) -> int | None:
         """None on a volume that changes without this kernel knowing."""
         if (overlay := self.beneath.overlay) and not overlay.is_real(folder):

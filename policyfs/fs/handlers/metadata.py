@@ -18,7 +18,6 @@ from policyfs.policy.permits import ChangePermit
 
 _PERMISSIONS = (b"system.posix_acl_access", b"system.posix_acl_default", b"security.selinux")
 CAPABILITIES = b"security.capability"
-_END = 1 << 63
 
 
 def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
@@ -39,7 +38,7 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
         if valid & protocol.SET_SIZE:
             node.cached = 0
             if pages := fs.mappable.get(node):
-                pages.forget(change.size, _END)
+                pages.forget(change.size)
             if handle:
                 handle.file.truncate(permit, change.size)
             elif permit.place.state.asks_content:

@@ -19,7 +19,6 @@ from policyfs.policy.permits import UsePermit
 from policyfs.policy.waiting import Pending
 
 _NAME_CHANGED = (errno.ESTALE, errno.ENOENT, errno.ELOOP, errno.EISDIR, errno.ENOTDIR, errno.ENXIO)
-_END = 1 << 63
 _new = tuple.__new__
 
 
@@ -140,7 +139,7 @@ def _hand_out(
         fs.note_changing(node)
         node.cached = node.size = 0
         if pages := fs.mappable.get(node):
-            pages.forget(0, _END)
+            pages.forget(0)
         return _register(fs, node, file, found.st_mode, keep_cache=False)
     stamp = stamp_of(found)
     if stamp != node.stamp:

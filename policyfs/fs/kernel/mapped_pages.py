@@ -37,7 +37,7 @@ class MappedPages:
             elif (page := self._pages.get(start)) is not None:
                 self._pages[start] = page[:at] + part + page[at + len(part) :]
 
-    def forget(self, start: int, end: int) -> None:
+    def forget(self, start: int, end: int = 1 << 63) -> None:
         """For pages that have changed in a way that we do not follow."""
         first = start - start % _PAGE
         few = end - first < len(self._pages) * _PAGE
