@@ -71,6 +71,25 @@ def test_work_lands_in_the_folder_that_has_the_name_now(sides):
         assert os.listdir(host / "d") == ["f"]
 
 
+@pytest.mark.parametrize("moves_back", [False, True])
+def test_nothing_learnt_at_a_moved_folders_old_path_is_kept(sides, moves_back):
+    host, view = sides
+    for number in map(str, range(20)):
+        write_tree(host / number, {"d/f": "right", "d/only": "", "other/f": "wrong, and longer"})
+        (view / number / "d").stat()
+        (host / number / "busy").touch()  # the watcher pauses after an event
+        time.sleep(0.002)
+        (host / number / "d").rename(host / number / "e")
+        (host / number / "other").rename(host / number / "d")
+        for name in ("f", "only"):
+            outcome((view / number / "d" / name).stat)
+        (host / number / "d").rename(host / number / "other")
+        if moves_back:
+            (host / number / "e").rename(host / number / "d")
+        folder = view / number / ("d" if moves_back else "e")
+        eventually(lambda at=folder: (at / "only").exists() and (at / "f").stat().st_size == 5)
+
+
 def test_a_lengthened_file_reads_whole_even_without_a_stat(sides, tmp_path):
     host, view = sides
     (host / "f").write_text("start")

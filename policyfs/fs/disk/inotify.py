@@ -35,14 +35,15 @@ class Inotify:
             self.fd = syscalls.inotify_init()
             self._poll.register(self.fd, select.POLLIN)
 
-    def watch(self, folder: str) -> int | None:
-        if self.fd is None or len(self._watches) >= self._most:
-            return None
-        with contextlib.suppress(OSError):
-            if (watch := self._probe.watch(self.fd, folder, self._mask)) is not None:
-                self._watches.add(watch)
-                return watch
-        return None
+    def watch(self, folder: str) -> tuple[int, os.stat_result] | tuple[None, None]:
+        if self.fd is not None and len(self._watches) < self._most:
+            try:
+                if watched := self._probe.watch(self.fd, folder, self._mask):
+                    self._watches.add(watched[0])
+                    return watched
+            except OSError:
+                pass
+        return None, None
 
     def unwatch(self, watch: int) -> None:
         if self.fd is not None:

@@ -55,14 +55,17 @@ class Probe:
     def reader(self, path: str) -> Reader:
         return Reader(self._open(path, os.O_RDONLY | HARMLESS))
 
-    def watch(self, inotify: int, folder: str, mask: int) -> int | None:
-        """None on a volume that changes without this kernel knowing."""
+    def watch(self, inotify: int, folder: str, mask: int) -> tuple[int, os.stat_result] | None:
+        """With the folder as it is from then on. None where changes bypass this kernel."""
         if (overlay := self.beneath.overlay) and not overlay.is_real(folder):
             return None
-        with self._folder(folder) as fd:
-            if self._volumes.is_local(fd, os.fstat(fd).st_dev):
-                return syscalls.inotify_add_watch(inotify, through(fd), mask)
-        return None
+        fd = self._open(folder, PIN_FOLDER)
+        try:
+            if not self._volumes.is_local(fd, os.fstat(fd).st_dev):
+                return None
+            return syscalls.inotify_add_watch(inotify, through(fd), mask), os.fstat(fd)
+        finally:
+            os.close(fd)
 
     def stat(self, path: str) -> os.stat_result | None:
         fd = self._open(path, PIN, 0, _ABSENT)

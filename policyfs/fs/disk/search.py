@@ -288,7 +288,7 @@ class Search:
         return PACKAGES in self._classifier.locate(path, inspects_git=False).state.exempt
 
     def _list(self, place: Place, only_new: bool) -> None:
-        watch = self._inotify.watch(place.path)
+        watch, _ = self._inotify.watch(place.path)
         if watch is not None:
             self._watched[watch] = place
         prefix, thorough = place.path.rstrip("/") + "/", self._thorough

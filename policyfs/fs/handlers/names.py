@@ -129,14 +129,17 @@ def _removed(fs: Context, folder: Folder, name: bytes, place: Place) -> None:
         fs.unlinked[node] = place
     fs.tree.table.detach(folder, name)
     folder.attributes = None
+    if fs.watcher.moves.recent:
+        fs.watcher.moves.note_removed(folder, name)
 
 
 def _arrive(fs: Context, node: Node | None, folder: Folder, name: bytes, place: Place) -> None:
-    if node is None:
-        return
-    fs.tree.table.attach(folder, name, place, node)
     fs.watches.note_present(folder, name)
     folder.attributes = None
+    if node is None:  # the kernel has moved an entry that it was about to drop
+        fs.notifier.drop_name(folder, name)
+        return
+    fs.tree.table.attach(folder, name, place, node)
     if isinstance(node, Folder):
         node.place = place
         fs.watcher.moves.relocate(node)

@@ -60,8 +60,7 @@ class Entries:
                 self._watches.note_present(folder, name)
             if kind == S_IFDIR and key is not None:
                 assert isinstance(node, Folder)
-                self._watches.add(node)
-                found = self._probe.stat(place.path) or found  # it may have changed before that
+                found = self._watches.add(node, found) or found
         return node, self.attributes.describe(node, effective, found, detail, folder, name)
 
     def node_for(self, key: int | None, kind: int, place: Place) -> Node:

@@ -53,17 +53,20 @@ class HostChanges:
         if folder.watch is not None:
             self._own_names[folder, name] = self._own_names.get((folder, name), 0) + 1
 
-    def note_event(self, folder: Folder, name: bytes, mask: int, cookie: int) -> None:
-        """Before the node table has followed it."""
-        event, own = mask & ~inotify.IS_FOLDER, self._own_names.get((folder, name))
-        if own and event & inotify.NAME_EVENTS:
+    def note_event(self, folder: Folder, name: bytes, mask: int, cookie: int) -> bool:
+        """Before the node table has followed it. True if it is the mount's own change of a name."""
+        own = self._own_names.get((folder, name))
+        if own and mask & inotify.NAME_EVENTS:
             self._own_names[folder, name] = own - 1
-            return
-        node = folder.children.get(name)
-        if event in _CONTENT_EVENTS and (own is not None or node in self.own_files):
-            return
-        if self.on_queued is None or not name:
-            return
+            return True
+        node, event = folder.children.get(name), mask & ~inotify.IS_FOLDER
+        is_own = event in _CONTENT_EVENTS and (own is not None or node in self.own_files)
+        if name and self.on_queued and not is_own:
+            self._queue_event(folder, name, mask, cookie)
+        return False
+
+    def _queue_event(self, folder: Folder, name: bytes, mask: int, cookie: int) -> None:
+        node, event = folder.children.get(name), mask & ~inotify.IS_FOLDER
         if self._half is None and (key := (mask, folder, name)) in self.queue:
             self.queue.move_to_end(key)
             return

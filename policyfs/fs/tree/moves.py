@@ -19,6 +19,7 @@ _GRACE_SECONDS, _MAX_MOVES = 0.1, 256
 
 class _Move(NamedTuple):
     folder: Folder
+    old_name: tuple[Folder, bytes]
     until: float
     refused: set[int]
 
@@ -86,7 +87,15 @@ class Moves:
                 self.relocate(node)
                 self._notifier.drop_attributes(node)
                 self._notifier.drop_name(old_folder, old_name)
-                self.recent.append(_Move(node, time.monotonic() + _GRACE_SECONDS, set()))
+                until = time.monotonic() + _GRACE_SECONDS
+                self.recent.append(_Move(node, (old_folder, old_name), until, set()))
+
+    def note_removed(self, folder: Folder, name: bytes) -> None:
+        """If the kernel still had a moved folder under that name, it now takes it for deleted."""
+        if not self._notifier.idle:
+            for move in self.recent:
+                if move.old_name == (folder, name) and move.folder.names:
+                    self._tree.drop_node(move.folder)
 
     def may_be_misdirected(self, node: Node, thread: int) -> bool:
         """Whether a request may have come by a moved folder's old name. True once for a thread.

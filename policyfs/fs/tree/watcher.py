@@ -29,6 +29,7 @@ log = logging.getLogger("policyfs")
 MAX_NODES = 250_000
 MAX_ABSENT_NAMES = 50_000
 _ARRIVALS = inotify.CREATE | inotify.MOVED_TO
+_MOVES = inotify.MOVED_FROM | inotify.MOVED_TO
 _Changed = dict[Folder, dict[bytes, int]]
 
 
@@ -80,7 +81,8 @@ class Watcher:
         tree, watched, note = self._tree, self._watches.folders, self.changes.note_event
         self._probe.own_mounts.refresh()
         changed: _Changed = defaultdict(dict)
-        arrived: dict[tuple[Folder, bytes], None] = {}  # folders, perhaps by a rename
+        moved: dict[tuple[Folder, bytes], int] = defaultdict(int)  # folders' old and new names
+        by_host = False
         for watch, mask, name, cookie in self._read_events():
             if mask & inotify.OVERFLOW:
                 self._doubt_everything(changed)
@@ -88,18 +90,29 @@ class Watcher:
                 if mask & inotify.IGNORED:
                     self._lose(folder)
                     continue
-                note(folder, name, mask, cookie)
+                is_own = note(folder, name, mask, cookie)
                 names = changed[folder]
                 names[name] = names.get(name, 0) | mask
-                if mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER:
-                    arrived[folder, name] = None
-        for folder, name in arrived:
-            if folder.names or folder is tree.root:
-                self.moves.follow(folder, name)
+                if mask & inotify.IS_FOLDER and mask & _MOVES:
+                    moved[folder, name] |= mask
+                    by_host = by_host or not is_own
+        if by_host:
+            self._follow_moves(moved, changed)
         for folder, names in changed.items():
             if folder is not tree.top and (folder.names or folder is tree.root):
                 self._recheck(folder, names)
         self.changes.end_batch()
+
+    def _follow_moves(self, moved: dict[tuple[Folder, bytes], int], changed: _Changed) -> None:
+        """Until now, requests below a moved folder reached whatever had its old path."""
+        known = [folder.children.get(name) for folder, name in moved]
+        for (folder, name), mask in moved.items():
+            if mask & inotify.MOVED_TO and (folder.names or folder is self._tree.root):
+                self.moves.follow(folder, name)
+        for top in dict.fromkeys(known):
+            for folder in self._tree.table.folders_below(top) if isinstance(top, Folder) else ():
+                _doubt(folder, changed)
+                self._notifier.drop_attributes(folder)
 
     def _read_events(self) -> list[tuple[int, int, bytes, int]]:
         """A rename's first event may wake us before its second is queued.
@@ -117,8 +130,7 @@ class Watcher:
 
     def _doubt_everything(self, changed: _Changed) -> None:
         for folder in self._tree.table.folders_below(self._tree.root):
-            everything = (*folder.children, *folder.missing, b"")
-            changed[folder] |= dict.fromkeys(everything, inotify.NAME_EVENTS | inotify.IS_FOLDER)
+            _doubt(folder, changed)
             for above, name, _ in folder.names:  # a cue for watchers to look at it again
                 self.changes.note_event(above, name, inotify.ATTRIB | inotify.IS_FOLDER, 0)
 
@@ -187,7 +199,8 @@ class Watcher:
         if mask & (inotify.NAME_EVENTS | inotify.IS_FOLDER) or not name:
             return False
         node = folder.children.get(name)
-        if node in self.changes.own_files:
+        # A needless invalidation can cross a reader's `getattr`, and leave it with the old size.
+        if node in self.changes.own_files or (node is not None and node.opens):
             return False
         if node is not None and node.key is not None and node.stamp:
             node.stamp = 0  # until the kernel asks again, it need not be told again
@@ -215,6 +228,11 @@ class Watcher:
             notifier.drop_attributes(other)
             for other_folder, other_name, _ in other.names:
                 notifier.drop_name(other_folder, other_name)
+
+
+def _doubt(folder: Folder, changed: _Changed) -> None:
+    everything = (*folder.children, *folder.missing, b"")
+    changed[folder] |= dict.fromkeys(everything, inotify.NAME_EVENTS | inotify.IS_FOLDER)
 
 
 def _is_related(folder: str, paths: list[str]) -> bool:

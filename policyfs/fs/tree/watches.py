@@ -1,5 +1,7 @@
 """Which folders inotify watches for us. Only there may the kernel remember things for long."""
 
+import os
+
 from policyfs.fs.disk import inotify
 from policyfs.fs.disk.inotify import Inotify
 from policyfs.fs.disk.probe import Probe
@@ -18,12 +20,19 @@ class Watches:
         self._notifier = notifier
         self._overlay = probe.beneath.overlay
 
-    def add(self, folder: Folder) -> None:
-        folder.watch = self.inotify.watch(folder.place.path)
-        if folder.watch is not None:
-            self.folders.setdefault(folder.watch, []).append(folder)
+    def add(self, folder: Folder, before: os.stat_result | None = None) -> os.stat_result | None:
+        """Returns the attributes that events will follow, or else those from `before`."""
+        watch, found = self.inotify.watch(folder.place.path)
+        if watch is not None and found and before and found[1:3] != before[1:3]:
+            if watch not in self.folders:  # the host has just put another folder there
+                self.inotify.unwatch(watch)
+            watch = found = None
+        folder.watch = watch
+        if watch is not None:
+            self.folders.setdefault(watch, []).append(folder)
         if self.answers_last and not (self._overlay and self._overlay.is_mixed(folder.place.path)):
-            folder.timeout = UNWATCHED if folder.watch is None else WATCHED
+            folder.timeout = UNWATCHED if watch is None else WATCHED
+        return found or before
 
     def remove(self, folder: Folder) -> None:
         self.absent_names -= len(folder.missing)
