@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.fs.disk.search import Search
@@ -25,6 +25,7 @@ class Guarded(NamedTuple):
     probe: Probe
     off_limits: frozenset[str]  # hidden folders that even the owner's walks must not enter
     repositories: Repositories
+    search: Search
 
 
 def assemble(
@@ -67,8 +68,7 @@ def assemble(
     search = Search(classifier, probe, off_limits, ahead=not options.insecure_open)
     if not all(roots.contain(os.path.realpath(path)) for path in options.anchors):
         owners = options._replace(roots=options.anchors, anchors=())
-        theirs = assemble(owners, lambda _: None, mountpoint).gate.classifier.search
-        search.include(cast(Search, theirs))
+        search.include(assemble(owners, lambda _: None, mountpoint).search)
     classifier.search = search
     if mountpoint is None:
         search.finish()
@@ -77,4 +77,4 @@ def assemble(
         tell(line)
     gate = Gate(policy, classifier, search.strictest_name, secrets)
     repositories.level_now = lambda path: gate.existing(classifier.locate(path))[0].level
-    return Guarded(gate, probe, frozenset(off_limits), repositories)
+    return Guarded(gate, probe, frozenset(off_limits), repositories, search)

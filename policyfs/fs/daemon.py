@@ -105,8 +105,7 @@ class Daemon:
             syscalls.drop_capability(syscalls.CAP_FSETID)  # a write then clears those bits
         sys.setswitchinterval(0.0005)  # a busy thread must not hold up requests for long
         self._fs.notifier.start()
-        if search := self._fs.gate.classifier.search:
-            search.start()
+        self._fs.search.start()
         # The main thread serves: a Rego engine works only on the thread that made it.
         supervise = partial(trio.run, self._stop_after, _stop_signal(), until)
         threading.Thread(target=supervise, daemon=True).start()

@@ -5,6 +5,7 @@ Whoever prepared a git folder could otherwise have us copy any file of the owner
 
 import contextlib
 import errno
+import io
 import os
 from collections.abc import Iterator
 from stat import S_ISDIR, S_ISREG
@@ -28,7 +29,7 @@ FAILURES = (Uninspectable, OSError, ValueError)
 
 
 def open_path(path: str, flags: int, mode: int = 0, expected: tuple[int, ...] = ()) -> int:
-    return open_beneath(_SLASH, os.fsencode(path[1:]), flags, mode, expected)
+    return open_beneath(_SLASH, path[1:].encode("utf-8", "surrogateescape"), flags, mode, expected)
 
 
 def stat(path: str) -> os.stat_result | None:
@@ -56,12 +57,16 @@ def is_folder(path: str) -> bool:
     return (found := stat(path)) is not None and S_ISDIR(found.st_mode)
 
 
-def open_file(path: str) -> BinaryIO:
+def open_regular(path: str) -> int:
     fd = open_path(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     if not S_ISREG(os.fstat(fd).st_mode):
         os.close(fd)
         raise Uninspectable(f"{path} is not a regular file")
-    return open(fd, "rb")
+    return fd
+
+
+def open_file(path: str) -> BinaryIO:
+    return open(open_regular(path), "rb")
 
 
 def read_with_stat(path: str, limit: int = MAX_FILE_BYTES) -> tuple[bytes, os.stat_result | None]:
@@ -158,7 +163,7 @@ def replacing(path: str, mode: int = 0o644, draft_prefix: str = "tmp_") -> Itera
     try:
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=at)
         try:
-            with open(fd, "wb") as file:
+            with open(fd, "wb", io.DEFAULT_BUFFER_SIZE) as file:
                 _take_after(fd, os.fstat(at), mode)
                 yield file
             os.replace(draft, name, src_dir_fd=at, dst_dir_fd=at)

@@ -21,6 +21,7 @@ from policyfs.git.object_store import Id, ObjectStore
 from policyfs.git.process import GitFailed
 from policyfs.git.repository import STAND_IN
 from policyfs.git.storage import remove_tree, trim_cache
+from policyfs.linux.descriptor import Descriptor
 
 _CHUNK, _QUICK_BYTES = 1 << 20, 64 << 10
 _STAND_IN_BYTES = 160  # at most
@@ -50,13 +51,15 @@ def is_folder(name: str) -> bool:
     return bool(_is_folder(name))
 
 
-def is_small_content(draft: str) -> bool:
-    """A blob or a tree that is quicker to take in than to hand to a thread."""
-    with direct.open_file(draft) as file, contextlib.suppress(zlib.error):
-        inflater = zlib.decompressobj()
-        start = inflater.decompress(file.read(_QUICK_BYTES), 4 * _QUICK_BYTES)
-        return inflater.eof and start.startswith((b"blob", b"tree"))
-    return False
+def small_content(draft: str) -> bytes | None:
+    """The file of a blob or a tree that is quicker to take in than to hand to a thread."""
+    with Descriptor(direct.open_regular(draft)) as fd:
+        packed, inflater = os.read(fd, _QUICK_BYTES), zlib.decompressobj()
+    try:
+        start = inflater.decompress(packed, 4 * _QUICK_BYTES)
+    except zlib.error:
+        return None
+    return packed if inflater.eof and start.startswith((b"blob", b"tree")) else None
 
 
 class Objects:
@@ -159,17 +162,23 @@ class Objects:
 
     def take_loose(self, history: History, draft: str, name: str) -> bool:
         """Returns whether it is a commit, a tag, or a tree that a commit may be waiting for."""
+        with direct.open_file(draft) as source:
+            is_small = os.fstat(source.fileno()).st_size <= _CHUNK
+            return self.take_loose_from(history, source, name, is_small)
+
+    def take_loose_from(
+        self, history: History, source: BinaryIO, name: str, is_small: bool
+    ) -> bool:
         object_id, real = id_in(name), f"{self._real}/{name}"
         assert object_id
         start = bytearray()
-        with direct.open_file(draft) as source:
-            chunks: Iterable[bytes] = self._checked(source, object_id, history.store, start)
-            is_there = direct.is_file(real)
-            if is_there or os.fstat(source.fileno()).st_size <= _CHUNK:
-                chunks = [chunk for chunk in chunks if not is_there]
-            if not is_there:
-                with direct.replacing(real, 0o444, "tmp_obj_") as copy:
-                    copy.writelines(chunks)
+        chunks: Iterable[bytes] = self._checked(source, object_id, history.store, start)
+        is_there = direct.is_file(real)
+        if is_there or is_small:
+            chunks = [chunk for chunk in chunks if not is_there]
+        if not is_there:
+            with direct.replacing(real, 0o444, "tmp_obj_") as copy:
+                copy.writelines(chunks)
         history.made.add(object_id)
         self._made.add(object_id)
         return start.startswith((b"commit", b"tag")) or (

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from policyfs.git.served import Served
 
 _is_permanent = re.compile("refs|logs|objects(/[^/]+)?").fullmatch
+_is_loose = re.compile("objects/[0-9a-f]{2}/[^/]+").fullmatch
 
 
 def _refuse(code: int) -> OSError:
@@ -108,6 +109,11 @@ class Overlay:
         area = self.area_of(folder)
         return area is not None and bool(_is_permanent(area[1]))
 
+    def is_loose_object(self, path: str) -> bool:
+        """Or the draft of one."""
+        area = self.area_of(path)
+        return area is not None and bool(_is_loose(area[1]))
+
     def reaches_into(self, folder: str) -> bool:
         known = self._known
         is_beside = f"{folder}/_" in known.copied or f"{folder}/.git" in known.pointers
@@ -148,6 +154,8 @@ class Overlay:
 
     def remove(self, path: str, files: direct.RealFiles) -> bool:
         """True if the store has nothing left to do."""
+        if self.area_of(path) is None:
+            return False
         if submodules := self._submodules_at(path):
             submodules.before_removal(path, files)
         viewed = self._viewed(path)
@@ -189,7 +197,7 @@ class Overlay:
 
     def made_file(self, path: str, files: direct.RealFiles) -> None:
         self.made(path)
-        if submodules := self._submodules_at(path):
+        if self._known.made.by_path and (submodules := self._submodules_at(path)):
             submodules.created(path, files)
 
     def made_folder(self, path: str, files: direct.RealFiles) -> None:

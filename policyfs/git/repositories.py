@@ -15,12 +15,12 @@ from policyfs.git import direct
 from policyfs.git.direct import FAILURES
 from policyfs.git.made import part_in_made
 from policyfs.git.parts import Part, part_of
-from policyfs.git.repository import Known, Repository
+from policyfs.git.repository import Area, Known, Repository
 from policyfs.linux.paths import is_within
 from policyfs.policy.classifier import Classifier
 from policyfs.policy.levels import HIDDEN, PROTECTED, Level, PolicyError
 from policyfs.policy.policy import Policy
-from policyfs.policy.waiting import wait_for
+from policyfs.policy.waiting import request, wait_for
 
 if TYPE_CHECKING:
     from policyfs.git.discovery import Discovery
@@ -45,6 +45,7 @@ class Repositories:
         self._tell = tell
         self._met: dict[str, tuple[int, ...]] = {}  # each `.git`, as it was when last judged
         self._all_served: list[Served] = []
+        self._prepared: tuple[object, str, bool] | None = None  # a request asks several times
 
     @cached_property
     def discovery(self) -> "Discovery":
@@ -102,7 +103,7 @@ class Repositories:
         In a work tree, such a folder is taken for a test's fixture.
         """
         names = ("index", "HEAD", "config", "objects")
-        is_whole = all(_stat(os.path.join(folder, name)) for name in names)
+        is_whole = all(_stat(f"{folder}/{name}") for name in names)
         return is_whole and folder not in self.known.with_made_head and not _nearest_dot_git(folder)
 
     def _meet_folder(self, folder: str) -> None:
@@ -129,6 +130,15 @@ class Repositories:
             self._prepare_copy(copied)
         if (area := self.area_of(path)) is None:
             return False
+        asked, last = (request.current, path, listing), self._prepared
+        if last and last[0] is asked[0] and last == asked:
+            return False
+        is_changed = self._prepare(area, path, listing)
+        if request.current and not is_changed:
+            self._prepared = asked
+        return is_changed
+
+    def _prepare(self, area: Area, path: str, listing: bool) -> bool:
         (folder, name), known, edition = area, self.known, self._classifier.edition
         if folder in known.copied:
             self._prepare_copy(folder)

@@ -4,6 +4,7 @@ Names are paths below the git folder. All of this runs inside requests, so slow 
 """
 
 import errno
+import io
 import os
 from collections.abc import Callable
 from stat import S_ISDIR
@@ -246,10 +247,10 @@ class Served:
                 self._wait("taken", view.update)
 
         if objects.id_in(name):
-            if history.awaits_trees or not objects.is_small_content(draft):
-                take_slowly(view.objects.take_loose)
+            if not history.awaits_trees and (packed := objects.small_content(draft)):
+                view.objects.take_loose_from(history, io.BytesIO(packed), name, is_small=True)
             else:
-                view.objects.take_loose(history, draft, name)
+                take_slowly(view.objects.take_loose)
         elif objects.is_final(name) and not view.objects.is_hosts(name):
             take_slowly(view.objects.take_pack)
         elif name == "objects/info/commit-graph":

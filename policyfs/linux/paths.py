@@ -68,7 +68,7 @@ def follow(path: str, link_text: Callable[[str], str | None] = read_link, start:
         if name == "..":
             end = os.path.dirname(end)
         elif name not in ("", "."):
-            folder, end = end, os.path.join(end, name)
+            folder, end = end, f"{end.rstrip('/')}/{name}"
             if (text := link_text(end)) is not None and hops < MAX_HOPS:
                 unfinished = {link: rest for link, rest in unfinished.items() if rest <= len(names)}
                 if end in unfinished:

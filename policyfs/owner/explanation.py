@@ -89,7 +89,8 @@ def _refusal(gate: Gate, request: exact.Request) -> Decision | None:
     except Denied as denied:
         if request.operation == "stat":
             with contextlib.suppress(Denied):
-                gate.stat(*gate.existing(exact.resolve(gate, "stat", request.path)))
+                place, found = gate.existing(exact.resolve(gate, "stat", request.path))
+                gate.stat(place, found.st_mode if found else 0)
                 return denied.decision._replace(verdict=Verdict.REDACT)
         return denied.decision
     except OSError as error:

@@ -19,6 +19,7 @@ READ: Question = ("readFile", None, "buffer")
 # The questions that a path is asked again and again.
 _REMEMBERED: list[Question] = [STAT, READ, ("readFile", None, "utf8"), ("rm", False, None)]
 _REMEMBERED += [(operation, None, None) for operation in ("readdir", "writeFile", "appendFile")]
+GRANTS = {each: 1 << n for n, each in enumerate(_REMEMBERED)}  # their bits in Place.granted
 
 
 class Checks:
@@ -26,12 +27,11 @@ class Checks:
         self.policy = policy
         self.classifier = classifier
         self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
+        self.route = links.Follower(classifier).route
         self._disk = classifier.disk
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
         self._remembers = policy.chain is None or policy.chain.stable
-        # Each has a bit in Place.granted. With no chain, one answer serves them all.
-        self._bits = {each: 1 << n if policy.chain else 1 for n, each in enumerate(_REMEMBERED)}
         self._readonly = policy.options.readonly
 
     def reach(self, place: Place) -> None:
@@ -106,7 +106,9 @@ class Checks:
         encoding: str | None = None,
     ) -> None:
         target = destination.path if destination else None
-        if refusal := self._refusal(operation, place, target, recursive, encoding):
+        if self._chain and (
+            refusal := self._refusal(operation, place, target, recursive, encoding)
+        ):
             raise Denied(
                 Decision(Verdict.DENY, operation, place.path, target, "chain", refusal.reason)
             )
@@ -121,13 +123,10 @@ class Checks:
         recursive: bool | None = None,
         encoding: str | None = None,
     ) -> Refusal | None:
-        bit = self._bits.get((operation, recursive, encoding), 0)
-        if place.granted & bit:
+        bit = GRANTS.get((operation, recursive, encoding), 0)
+        if self._chain is None or place.granted & bit:
             return None
-        chain = self._chain
-        refusal = (
-            chain.refusal(operation, place.path, target, recursive, encoding) if chain else None
-        )
+        refusal = self._chain.refusal(operation, place.path, target, recursive, encoding)
         if refusal is None and self._remembers:
             place.granted |= bit
         return refusal
@@ -154,7 +153,7 @@ class Checks:
             self._deny(operation, place, "outside", "it leads outside the roots")
 
     def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
-        route = links.follow(self.classifier, link.parent, text)
+        route = self.route(link, text)
         if route.place.level > NORMAL:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
         self._check_no_secret_name(operation, link, route.end, *route.links)

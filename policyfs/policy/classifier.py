@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from stat import S_ISDIR, S_ISLNK
 from typing import Protocol
 
@@ -73,6 +73,8 @@ class _Imagined(Place):
 class Repositories(Protocol):
     """What decisions need to know about git folders. `policyfs.git` provides it."""
 
+    @property
+    def area_of(self) -> Callable[[str], object]: ...
     def enter(self, folder: str) -> None: ...
     def judge(self, path: str) -> None: ...
     def prepare(self, path: str, listing: bool = False) -> bool: ...
@@ -87,7 +89,6 @@ class Repositories(Protocol):
 class LinkSearch(Protocol):
     """Finds the symlinks in the roots. `fs/disk/search.py` provides it."""
 
-    def start(self) -> None: ...
     def catch_up(self, link: Place | None) -> None: ...
     def covered_through(self, path: str) -> list[str]: ...
 
@@ -103,6 +104,7 @@ class Classifier:
         self.marks_applied = 0  # the edition that the places kept by the daemon reflect
         self.search: LinkSearch | None = None
         self.by_content: Callable[[Place], Place] = lambda place: place
+        self.known_folders: Callable[[], Mapping[str, Place]] = dict  # that are surely there now
         self._lock = threading.Lock()
         self._joins: dict[str, State] = {}
         self._last_join = 0

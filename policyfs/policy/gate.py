@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from stat import S_IRUSR, S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID, S_IXUSR
 
 from policyfs.policy import links
-from policyfs.policy.checks import READ, STAT, Checks
+from policyfs.policy.checks import GRANTS, READ, STAT, Checks
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, StatDetail, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
@@ -37,10 +37,12 @@ from policyfs.policy.secrets.judge import Judge
 from policyfs.policy.waiting import for_each, wait_for
 
 Crossings = list[Crossing]
+Places = list[Place]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _SEARCHABLE = S_IRUSR | S_IXUSR
 _FULL = StatDetail.FULL
+_STAT_GRANT, _READ_GRANT = GRANTS[STAT], GRANTS[READ]
 _LEAST_DETAIL_LAST = list(StatDetail).index
 
 
@@ -59,7 +61,6 @@ class Gate(Checks):
         super().__init__(policy, classifier)
         self.secrets = secrets
         self.strictest_name = strictest_name
-        self._stat_bit, self._read_bit = self._bits[STAT], self._bits[READ]
 
     # Looking
 
@@ -70,9 +71,7 @@ class Gate(Checks):
         if place.state.asks_content:
             place = self.secrets.judge_again(place, found)
         if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
-            place = place.at_least(
-                links.follow(self.classifier, place.parent, text).place, "leads to"
-            )
+            place = place.at_least(self.route(place, text).place, "leads to")
         if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
             own, place = place, place.at_least(self.strictest_name(found), "same file as")
             if place is not own and place.level is REDACTED:
@@ -82,16 +81,19 @@ class Gate(Checks):
     def existing(self, place: Place) -> tuple[Place, os.stat_result | None]:
         """The effective place and its file. What the name alone closes is not touched."""
         found = None if place.level >= PROTECTED else self._disk.stat(place.path)
-        return self.current_effective(place, found), found
+        return (self.current_effective(place, found) if found else place), found
 
-    def current_effective(self, place: Place, found: os.stat_result | None) -> Place:
-        return self.effective(self._current(place, found), found)
+    def current_effective(self, place: Place, found: os.stat_result) -> Place:
+        is_link = S_ISLNK(found.st_mode)
+        place = self._current(place, is_link)
+        if is_link or found.st_nlink > 1 or place.state.asks_content:
+            return self.effective(place, found)
+        return place
 
-    def _current(self, place: Place, found: os.stat_result | None) -> Place:
+    def _current(self, place: Place, is_link: bool) -> Place:
         """The place judged anew, if the host has made a link to it or changed its git folder."""
-        if found is None:
-            return place
-        return self.prepared(self.classifier.current(place, S_ISLNK(found.st_mode)))
+        place, repositories = self.classifier.current(place, is_link), self.classifier.repositories
+        return self.prepared(place) if repositories and repositories.area_of(place.path) else place
 
     def prepared(self, place: Place, listing: bool = False) -> Place:
         """The place, once the view of the git folder that it may lie in is up to date."""
@@ -127,29 +129,43 @@ class Gate(Checks):
         """Whether an entry that the kernel knows may stay when its place has changed."""
         return new.level == old.level or (new.level is NORMAL and old.level < PROTECTED)
 
-    def stat(self, place: Place, found: os.stat_result | None) -> StatDetail:
-        """lookup and getattr, for a effective place."""
+    def stat(self, place: Place, mode: int = 0) -> StatDetail:
+        """lookup and getattr, for an effective place."""
         if place.level >= PROTECTED:
             self.reach(place)
             return StatDetail.TYPE_ONLY
-        refusal = None if place.granted & self._stat_bit else self._refusal("stat", place)
+        asks = self._chain and not place.granted & _STAT_GRANT
+        refusal = self._refusal("stat", place) if asks else None
         if refusal is None:
             if self.allowed is not None:
                 self.allowed.append(Decision(Verdict.ALLOW, "stat", place.path))
             return _FULL
         # A denied stat must not end a walk towards something that is allowed.
-        if (found and S_ISDIR(found.st_mode)) or (not refusal.failed and self._has_use(place)):
+        if S_ISDIR(mode) or (not refusal.failed and self._has_use(place)):
             return StatDetail.NO_TIMES
         raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
 
-    def stat_all(self, places: Sequence[Place], found: os.stat_result, is_open: bool) -> StatDetail:
+    def stat_all(self, places: Sequence[Place], kind: int, is_open: bool) -> StatDetail:
         """getattr, for the effective places of all of a file's names."""
         try:
-            return max([self.stat(place, found) for place in places], key=_LEAST_DETAIL_LAST)
+            if len(places) == 1:
+                return self.stat(places[0], kind)
+            return max([self.stat(place, kind) for place in places], key=_LEAST_DETAIL_LAST)
         except Denied as denied:
             if is_open and denied.decision.cause == "chain":
                 return StatDetail.NO_TIMES  # the kernel needs the size to serve an open handle
             raise
+
+    def distinct(self, places: Places) -> Places:
+        """One for each kind among a file's names, which may be thousands. The first stays."""
+        repositories = self.classifier.repositories
+        if self._chain or self.allowed is not None or not repositories:
+            return places
+        kinds: dict[object, Place] = {}
+        for place in places:
+            is_special = place.state.asks_content or repositories.area_of(place.path)
+            kinds.setdefault(place if is_special else place.state, place)
+        return list(kinds.values())
 
     def strictest(self, places: Iterable[Place]) -> Place | None:
         """Among a file's names. None if its level is not to be told."""
@@ -163,9 +179,9 @@ class Gate(Checks):
             place = self.classifier.child(folder, name)
             found = None if place.level is HIDDEN else self._disk.stat(place.path)
             if found is not None:
-                return self.stat(self.current_effective(place, found), found)
+                return self.stat(self.current_effective(place, found), found.st_mode)
             if not was_shown:
-                self.stat(self.classifier.by_name_alone(folder, name), None)
+                self.stat(self.classifier.by_name_alone(folder, name))
             return StatDetail.TYPE_ONLY
         except Denied:
             return None
@@ -175,7 +191,7 @@ class Gate(Checks):
         folder = place.parent
         listable = self._remembers and folder and not self._refusal("readdir", folder)
         if not listable:
-            self.stat(place, None)
+            self.stat(place)
 
     def stat_new(self, place: Place) -> StatDetail:
         """For a file that the caller is about to make, which shows that it has a use."""
@@ -218,7 +234,7 @@ class Gate(Checks):
         return ListPermit(SEAL, folder)
 
     def read_link(self, link: Place, text: str) -> links.Route:
-        route = links.follow(self.classifier, link.parent, text)
+        route = self.route(link, text)
         self._require("readlink", link.at_least(route.place, "leads to"), REDACTED)
         self._check_links_passed(route)
         if self.policy.options.symlinks == "inside":
@@ -232,7 +248,7 @@ class Gate(Checks):
             self._open_to_write(place, flags, creating=False)
         elif (
             place.level > READ_ONLY
-            or not place.granted & self._read_bit
+            or (self._chain and not place.granted & _READ_GRANT)
             or self.allowed is not None
         ):
             self._read(place)
@@ -240,9 +256,7 @@ class Gate(Checks):
 
     def opened(self, place: Place, flags: int, found: os.stat_result) -> UsePermit:
         """Asked again with the file in hand, before a byte of it is read or changed."""
-        current = self._current(place, found)
-        if found.st_nlink > 1 or current.state.asks_content:
-            current = self.effective(current, found)
+        current = self.current_effective(place, found)
         if current is not place:
             self.open(current, flags)
         return UsePermit(SEAL, current, flags)
@@ -343,7 +357,9 @@ class Gate(Checks):
         for name in (source, new):
             self._check_chain("readFile", name, encoding="buffer")
             self._check_chain("writeFile", name)
-        return LinkPermit(SEAL, source, new)
+        permit = LinkPermit(SEAL, source, new)
+        permit.found = found
+        return permit
 
     def remove(self, place: Place, recursive: bool = False) -> RemovePermit:
         place, found = self.existing(place)
@@ -352,16 +368,16 @@ class Gate(Checks):
         self._check_frees_nothing("rm", place)
         self._check_chain("rm", place, recursive=recursive)
 
-        def remove_below(pair: tuple[Place, Place, os.stat_result]) -> None:
-            below = self.effective(pair[0], pair[2])
-            self._check_level("rm", below, NORMAL, inside_request=True)
-            self._check_chain("rm", below, recursive=False)
-
         if recursive and found and S_ISDIR(found.st_mode):
             with self._disk.walking:
-                for_each(self._descendants(place, place), remove_below)
+                for_each(self._descendants(place, place), self._remove_below)
             self._check_holds_no_view("rm", place)
         return RemovePermit(SEAL, place)
+
+    def _remove_below(self, pair: Crossing) -> None:
+        below = self.effective(pair[0], pair[2])
+        self._check_level("rm", below, NORMAL, inside_request=True)
+        self._check_chain("rm", below, recursive=False)
 
     def move(self, source: Place, target: Place, exchange: bool = False) -> MovePermit:
         source, found = self.existing(source)
@@ -471,7 +487,7 @@ class Gate(Checks):
         while folders:
             old, new = folders.pop()
             for name, found in self._disk.entries(old.path):
-                below = self._current(classifier.child(old, name), found)
+                below = self._current(classifier.child(old, name), S_ISLNK(found.st_mode))
                 moved = below if new is old else classifier.moved(new, name, below)
                 if moved.state.suspect and new is not old:
                     moved = classifier.cleared(moved)  # only what can be read here may move

@@ -31,6 +31,8 @@ class LinkedRules:
 
     def covered_through(self, path: str) -> list[str]:
         """What would lose a link's rules at the next start if this path were gone."""
+        if path not in self._passing:
+            return []
         ends = {link: end for link in self.passing(path) if (end := self._ends.get(link))}
         return [end for link, end in ends.items() if self._classifier.disk.link_text(link)]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from policyfs.linux import paths
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
+from policyfs.policy.waiting import request
 
 _UNSEARCHABLE = Rule(HIDDEN, "policyfs", "a folder on the way cannot be searched")
 
@@ -48,6 +49,23 @@ def follow(
     return Route(place, walk.left_roots, list(walk.links.values()), walk.blocked)
 
 
+class Follower:
+    """One request follows the same link to judge it, to measure it and to read it."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier = classifier
+        self._last: tuple[object, tuple[object, ...], Route] | None = None
+
+    def route(self, link: Place, text: str) -> Route:
+        asked, last = (link.path, text, self._classifier.edition), self._last
+        if last and last[0] is request.current and last[1] == asked:
+            return last[2]
+        route = follow(self._classifier, link.parent, text)
+        if request.current:
+            self._last = request.current, asked, route
+        return route
+
+
 class _Walk:
     def __init__(
         self, classifier: Classifier, start: Place, entering: Callable[[Place], None] | None
@@ -61,6 +79,7 @@ class _Walk:
         self._entering = entering
         self._places = {start.path: start}
         self._closed_at = ""
+        self._known = classifier.known_folders()
 
     def place(self, path: str) -> Place:
         """For a step that was taken, or a folder above the start."""
@@ -71,7 +90,8 @@ class _Walk:
 
     def step(self, path: str) -> Place | None:
         """None once the walk has tried to leave a closed place."""
-        folder, name = os.path.split(path)
+        folder, _, name = path.rpartition("/")
+        folder = folder or "/"
         if self.closed and folder != self._closed_at:
             self._closed_at = ""
             return None
@@ -79,7 +99,7 @@ class _Walk:
         self.left_roots = self.left_roots or not self._classifier.roots.contain(above.path)
         if self._entering:
             self._entering(above)
-        place = self._places[path] = self._classifier.child(above, name)
+        place = self._places[path] = self._known.get(path) or self._classifier.child(above, name)
         if place.level >= PROTECTED:
             self.closed, self._closed_at = place, path
         return place
@@ -92,7 +112,7 @@ class _Walk:
         if not self.closed and path == roots.mountpoint:
             return None  # the list of several roots
         place = self.step(path)
-        if place is None or self.closed or self.blocked:
+        if place is None or self.closed or self.blocked or path in self._known:
             return None
         try:
             text = self._classifier.disk.link_text(place.path)

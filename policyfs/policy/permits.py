@@ -92,7 +92,9 @@ class RestorePermit(Permit):
 
 
 class LinkPermit(_WithTarget):
-    __slots__ = ()
+    __slots__ = ("found",)
+
+    found: os.stat_result | None  # the file that the gate saw
 
 
 Crossing = tuple[Place, Place, os.stat_result]  # a file, where it is and where it will be

@@ -55,44 +55,35 @@ class Beneath:
         for prefix, root in self._by_prefix:
             if path.startswith(prefix) or path == prefix[:-1]:
                 relative = path[len(prefix) :].encode("utf-8", "surrogateescape") or b"."
-                if len(relative) >= DEEP and self.trail.walks:
-                    return self._open_on_trail(root, relative, flags, mode, expected)
                 mounts = self.own_mounts
-                if mounts.names and not mounts.names.isdisjoint(names := relative.split(b"/")):  # noqa: SIM102
-                    if mounts.crossed(root, names):
-                        relative = b""  # names no file
-                if len(relative) < _PATH_MAX:
+                if mounts.occurs_in(relative) and mounts.crossed(root, relative.split(b"/")):
+                    relative = b""  # names no file
+                if len(relative) < DEEP:
                     return open_beneath(root, relative, flags, mode, expected)
+                if self.trail.walks and len(relative) <= MAX_PATH_BYTES:
+                    root, relative = self.trail.near(root, relative)  # noqa: PLW2901
                 return _open_long(root, relative, flags, mode, expected)
         raise OSError(errno.EXDEV, "outside the roots")
-
-    def _open_on_trail(
-        self, root: int, relative: bytes, flags: int, mode: int, expected: tuple[int, ...]
-    ) -> int:
-        mounts = self.own_mounts
-        may_cross = any(name in relative for name in mounts.names)
-        if may_cross and mounts.crossed(root, relative.split(b"/")):
-            return open_beneath(root, b"", flags, mode, expected)
-        if len(relative) > MAX_PATH_BYTES:
-            return _open_long(root, relative, flags, mode, expected)
-        return _open_long(*self.trail.near(root, relative), flags, mode, expected)
 
     def folder(self, path: str, flags: int = PIN_FOLDER) -> Descriptor:
         return Descriptor(self.open(path, flags))
 
     def above(self, path: str) -> tuple[Descriptor, str]:
         """The folder that holds a path, and the name in it."""
-        if self.overlay and (backing := self.overlay.backing(path, to_change=True)) != path:
+        if self.overlay and (backing := self.overlay.backing(path, True)) != path:
             folder, name = os.path.split(backing)
             return Descriptor(direct.open_path(folder, PIN_FOLDER)), name
         folder, _, name = path.rpartition("/")
-        return self.folder(folder or "/"), name
+        return Descriptor(self.open(folder or "/", PIN_FOLDER)), name
 
     def names(self, folder: str) -> list[str]:
         """In a git folder, some of them may turn out not to exist."""
         with self.folder(folder, READ_FOLDER) as fd:
             names = os.listdir(fd)
         return self.overlay.names(folder, names) if self.overlay else names
+
+    def is_real(self, path: str) -> bool:
+        return self.overlay is None or self.overlay.is_real(path)
 
     def is_overlaid(self, folder: str) -> bool:
         """Whether a name in it may stand for a file elsewhere."""

@@ -35,8 +35,9 @@ class HardLinks:
 
     def strictest_name(self, found: os.stat_result) -> Place | None:
         identity = (found.st_dev, found.st_ino)
-        names = list(self._names.get(identity, {}).values())
-        names.sort(key=lambda place: place.level, reverse=True)
+        if not (by_path := self._names.get(identity)):
+            return None
+        names = sorted(by_path.values(), key=lambda place: place.level, reverse=True)
         return next((place for place in names if self._may_name(place.path, identity)), None)
 
     def _may_name(self, path: str, identity: tuple[int, int]) -> bool:

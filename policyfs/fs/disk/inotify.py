@@ -6,7 +6,8 @@ import os
 import select
 import struct
 import termios
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from functools import partial
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.linux import syscalls
@@ -18,6 +19,7 @@ OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 _EXCLUDE_UNLINKED = 0x04000000
 _FLOOD = 500  # of so many events at once, each counts only the last time that it comes
 _HEADER = struct.Struct("iIII")
+_USUAL_BYTES, _LONGEST_EVENT = 4096, 1024  # a name on FAT can have 765 bytes
 
 
 class Inotify:
@@ -28,12 +30,13 @@ class Inotify:
         self._probe = probe
         self._mask = mask | _EXCLUDE_UNLINKED
         self._watches: set[int] = set()
-        self._poll = select.poll()
+        self._poll = select.epoll()  # unlike `poll`, for several threads at once
+        self.has_events = partial(self._poll.poll, 0, 1)
         with contextlib.suppress(OSError), open("/proc/sys/fs/inotify/max_user_watches") as limit:
             # The user's editor needs watches too.
             self._most = int(limit.read()) * share_of_watches
             self.fd = syscalls.inotify_init()
-            self._poll.register(self.fd, select.POLLIN)
+            self._poll.register(self.fd, select.EPOLLIN)
 
     def watch(self, folder: str) -> tuple[int, os.stat_result] | tuple[None, None]:
         if self.fd is not None and len(self._watches) < self._most:
@@ -50,18 +53,16 @@ class Inotify:
             self._watches.discard(watch)
             syscalls.inotify_rm_watch(self.fd, watch)
 
-    def has_events(self) -> bool:
-        return bool(self._poll.poll(0))
-
-    def events(self) -> Iterator[tuple[int, int, bytes]]:
-        """The watch, mask and name of all that is queued now."""
-        return ((watch, mask, name) for watch, mask, name, _ in self.paired_events())
-
-    def paired_events(self) -> Iterable[tuple[int, int, bytes, int]]:
-        """With the cookie that the two halves of a rename share."""
-        if self.fd is None or not self.has_events():
+    def events(self) -> Sequence[tuple[int, int, bytes, int]]:
+        """All that is queued now: watch, mask, name, and the cookie that pairs a rename's two."""
+        if self.fd is None:
             return ()
-        queued, at, events = os.read(self.fd, _queued_bytes(self.fd)), 0, []
+        try:
+            queued, at, events = os.read(self.fd, _USUAL_BYTES), 0, []
+        except BlockingIOError:
+            return ()
+        if len(queued) > _USUAL_BYTES - _LONGEST_EVENT and (more := _queued_bytes(self.fd)):
+            queued += os.read(self.fd, more)
         while at < len(queued):
             watch, mask, cookie, length = _HEADER.unpack_from(queued, at)
             at += _HEADER.size + length
@@ -73,7 +74,7 @@ class Inotify:
         latest: dict[tuple[int, int, bytes], tuple[int, int, bytes, int]] = {}
         for event in reversed(events):
             latest.setdefault(event[:3], event)
-        return reversed(latest.values())
+        return list(reversed(latest.values()))
 
 
 def _queued_bytes(fd: int) -> int:

@@ -34,6 +34,14 @@ from policyfs.policy.permits import (
 )
 
 
+class _Draft(Handle):
+    """Git writes a new object once, and never reads or maps it under that name."""
+
+    __slots__ = ()
+
+    bypasses_cache = True
+
+
 class _JournaledFiles(RealFiles):
     def __init__(self, journal: Recorder) -> None:
         self._journal = journal
@@ -76,7 +84,11 @@ class OverlaidStore(Store):
 
     def create(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
         file = self._for(permit).create(permit, mode, maker)
-        self._overlay.made_file(permit.place.path, self._files)
+        self._overlay.made_file(path := permit.place.path, self._files)
+        if not self._overlay.area_of(path):
+            return file
+        if type(file) is Handle and self._overlay.is_loose_object(path):
+            return _Draft(file.fd, file.flags)
         return self._guarded(permit, file)
 
     def create_unnamed(self, permit: CreatePermit, mode: int, maker: Maker) -> Handle:
@@ -153,5 +165,6 @@ class OverlaidStore(Store):
 
     def _for_attributes(self, permit: Permit) -> Store:
         """They go to the file that is shown, which for the index is a copy."""
-        path = permit.place.path
+        if not self._overlay.area_of(path := permit.place.path):
+            return self._real
         return self._for(permit) if self._overlay.backing(path) == path else self._private

@@ -6,6 +6,7 @@ only a path with one of those names needs a closer look.
 
 import io
 import os
+import re
 import select
 from collections.abc import Collection
 
@@ -35,6 +36,7 @@ class OwnMounts:
         mounts = [each for each in listed if each.device not in self._beneath_roots]
         self._devices = frozenset(each.device for each in mounts)
         self.names = frozenset(os.fsencode(os.path.basename(each.mountpoint)) for each in mounts)
+        self.occurs_in = re.compile(b"|".join(map(re.escape, self.names)) or b"\0").search
         self.others = frozenset(each for each in table if each.kind != POLICYFS)
 
     def crossed(self, start_fd: int, names: list[bytes]) -> bool:

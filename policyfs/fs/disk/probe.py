@@ -57,7 +57,7 @@ class Probe:
 
     def watch(self, inotify: int, folder: str, mask: int) -> tuple[int, os.stat_result] | None:
         """With the folder as it is from then on. None where changes bypass this kernel."""
-        if (overlay := self.beneath.overlay) and not overlay.is_real(folder):
+        if not self.beneath.is_real(folder):
             return None
         fd = self._open(folder, PIN_FOLDER)
         try:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from policyfs.fs.disk import inotify
 from policyfs.fs.disk.beneath import READ_FOLDER
+from policyfs.fs.disk.handles import Pin
 from policyfs.fs.disk.hard_links import GONE, HardLinks
 from policyfs.fs.disk.inotify import Inotify
 from policyfs.fs.disk.probe import SHORTAGES, Probe, is_folder
@@ -31,8 +32,10 @@ from policyfs.policy.waiting import request, wait_for
 
 _UNSEARCHED = Rule(HIDDEN, "policyfs", "it cannot be searched for the file's other names")
 _STEPS_IN_A_REQUEST = 32
+_ARRIVALS = inotify.CREATE | inotify.MOVED_TO
 _PAUSE = 0.25  # between the background's turns, so that it takes events in batches
 _UNWATCHED_LIFE_NS = 10**9
+_new = tuple.__new__
 
 
 class _Step(NamedTuple):
@@ -57,9 +60,10 @@ class Search:
         self._caught_up_for = object()  # a listing need not look again for each entry
         self._owners: Search | None = None
         self._lock = threading.Lock()
-        self._inotify = Inotify(probe, inotify.CREATE | inotify.MOVED_TO, 0.25)
+        self._inotify = Inotify(probe, _ARRIVALS | inotify.MOVED_FROM, 0.25)
         self._watched: dict[int, Place] = {}
         self._unwatched: dict[str, tuple[int, int] | None] = {}  # folders, as they were listed
+        self._misses_names = False  # one of those is real, unlike the private ones of git's view
         self._checked_from = self._checked_until = 0  # when those were last looked at
         self._in_use = False  # since then
         self._failed: dict[str, int] = {}  # what could not be looked at, and who could change that
@@ -85,9 +89,27 @@ class Search:
         if link and link.parent and (link.parent.path in self._unwatched or not self._ahead):
             self._steps.append(_Step(link.path, None, S_IFLNK))
         if self._steps or request.current is not self._caught_up_for:
-            if not self._finish_quickly():
+            if self._is_behind() and not self._finish_quickly():
                 wait_for(self, self.finish)
             self._caught_up_for = request.current or object()
+
+    def look_at_new_file(self, place: Place, file: Pin) -> os.stat_result:
+        """For one that the mount has just made. Its event then needs no second look at the disk.
+
+        Had the host put something else there, the file would have no name or a further event.
+        """
+        if not (self._inotify.has_events() and self._lock.acquire(blocking=False)):
+            return file.stat()
+        try:
+            steps, before = self._steps, len(self._steps)
+            only_event = self._take_events() == 1
+            found = file.stat()
+            is_plain = found.st_nlink == 1 and not place.level and not place.state.asks_content
+            if only_event and is_plain and len(steps) == before + 1 and steps[-1][0] == place.path:
+                steps.pop()
+            return found
+        finally:
+            self._lock.release()
 
     def covered_through(self, path: str) -> list[str]:
         theirs = self._owners.covered_through(path) if self._owners else []
@@ -95,18 +117,31 @@ class Search:
 
     def strictest_name(self, found: os.stat_result) -> Place | None:
         """The strictest of a file's names in the roots."""
-        if self._may_have_missed(found) or not self._finish_quickly():
+        if self._may_have_missed(found):
             wait_for((self, found.st_ino), lambda: self._finish_for(found))
-        names = (
-            self._hard_links.strictest_name(found),
-            self._owners.strictest_name(found) if self._owners else None,
-            self._unsearched(found),
-        )
+        else:
+            self.catch_up(None)
+        own = self._hard_links.strictest_name(found)
+        if not (self._owners or self._failed):
+            return own
+        theirs = self._owners.strictest_name(found) if self._owners else None
+        names = (own, theirs, self._unsearched(found))
         return max(filter(None, names), key=lambda place: place.level, default=None)
 
     def finish(self) -> None:
         with self._lock, self._probe.walking:
             self._work(math.inf)
+
+    def _is_behind(self) -> object:
+        """Whoever has taken events holds the lock until their steps are done."""
+        return (
+            self._inotify.has_events()
+            or self._lock.locked()
+            or self._steps
+            or self._failed
+            or self._volumes is not self._probe.own_mounts.others
+            or self._edition != len(self._classifier.mark_history)
+        )
 
     def _finish_quickly(self) -> bool:
         if not self._lock.acquire(blocking=False):
@@ -121,7 +156,7 @@ class Search:
     def _may_have_missed(self, found: os.stat_result) -> bool:
         if not self._thorough or (found.st_uid != os.geteuid() and self._unsearched(found)):
             return True
-        if not self._unwatched:
+        if not self._misses_names:
             return False
         # A new name changes the file's ctime. A renamed folder does not, so the search also ages.
         changed = self._checked_from - TICK_NS <= found.st_ctime_ns <= time.time_ns()
@@ -182,17 +217,21 @@ class Search:
         self._steps += map(_Step, (*self._classifier.roots.paths, *outside))
         self._checked_from = self._checked_until = time.time_ns()
 
-    def _take_events(self) -> None:
-        for watch, mask, name in self._inotify.events():
+    def _take_events(self) -> int:
+        """Returns how many there were."""
+        events = self._inotify.events()
+        for watch, mask, name, _ in events:
             if mask & inotify.OVERFLOW:
                 self._start_over()
             elif mask & inotify.IGNORED:
                 self._watched.pop(watch, None)
-            elif name and (folder := self._watched.get(watch)):  # an unmount has no name
-                path = f"{folder.path.rstrip('/')}/{os.fsdecode(name)}"
+            elif mask & _ARRIVALS and (folder := self._watched.get(watch)):
+                path = f"{folder.path.rstrip('/')}/{name.decode('utf-8', 'surrogateescape')}"
                 kind = S_IFDIR if mask & inotify.IS_FOLDER else None
-                self._steps.append(_Step(path, folder, kind))
-                self._steps += map(_Step, self._linked.passing(path))
+                self._steps.append(_new(_Step, (path, folder, kind, False)))
+                if links := self._linked.passing(path):
+                    self._steps += map(_Step, links)
+        return len(events)
 
     def _take_mounts(self) -> None:
         """A mount or an unmount puts a whole other tree at a path, with no event for its names."""
@@ -295,6 +334,7 @@ class Search:
         with self._probe.beneath.folder(place.path, READ_FOLDER) as fd, os.scandir(fd) as entries:
             if watch is None:
                 self._unwatched[place.path] = _stamp(os.fstat(fd))
+                self._misses_names |= self._probe.beneath.is_real(place.path)
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     if not (only_new and prefix + entry.name in self._unwatched):

@@ -37,7 +37,7 @@ class OpenFile(NamedTuple):
 class Context:
     def __init__(self, guarded: Guarded, device: Device, journal: Recorder | None) -> None:
         self.gate, self.probe = gate, probe = guarded.gate, guarded.probe
-        self.journal = journal
+        self.search, self.journal = guarded.search, journal
         self.store = JournaledStore(probe.beneath, journal) if journal else Store(probe.beneath)
         if overlay := probe.beneath.overlay:
             self.store = OverlaidStore(probe.beneath, overlay, self.store, journal)

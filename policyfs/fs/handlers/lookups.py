@@ -56,7 +56,7 @@ def _is_at_former_path(fs: Context, lost: Node, name: bytes) -> bool:
     path = os.path.join(lost.place.path, os.fsdecode(name))
     place, found = fs.gate.existing(fs.gate.classifier.locate(path))
     if found or fs.gate.closes(place):
-        fs.gate.stat(place, found)
+        fs.gate.stat(place, found.st_mode if found else 0)
         return True
     fs.gate.stat_absent(place)
     return False
@@ -109,17 +109,17 @@ def _attributes_of(fs: Context, node: Node) -> Entry:
         places = fs.tree.places(node)
     at_name = node.opens[0].stat() if node.opens else fs.probe.stat(places[0].path)
     if node.key is None and node.names and at_name and S_IFMT(at_name.st_mode) == node.kind:
-        gate.stat(gate.effective(places[0], at_name), at_name)
+        gate.stat(gate.effective(places[0], at_name), node.kind)
         return describe(node, places[0], at_name, StatDetail.TYPE_ONLY)
     found = at_name if at_name and node.opens else fs.entries.confirm(node, at_name)
     places = [gate.effective(place, found) for place in places]
     strictest = places[0] if len(places) == 1 else max(places, key=lambda place: place.level)
-    return describe(node, strictest, found, gate.stat_all(places, found, bool(node.opens)))
+    return describe(node, strictest, found, gate.stat_all(places, node.kind, bool(node.opens)))
 
 
 def readlink(fs: Context, node_id: int) -> bytes:
     node, gate = fs.nodes[node_id], fs.gate
-    places = fs.tree.places(node)
+    places = [name.place for name in node.names] or fs.tree.places(node)
     gate.reach(places[0])
     if len(places) > 1:
         fs.entries.confirm(node, fs.probe.stat(places[0].path))

@@ -33,7 +33,7 @@ def setattr_(fs: Context, node_id: int, change: AttributeChange) -> Entry:
         ask = functools.partial(fs.gate.change_mode, mode=change.mode)
     file, permit, places = pin_to_change(fs, node, ask)
     with file:
-        detail = fs.gate.stat_all(places, file.stat(), bool(node.opens))
+        detail = fs.gate.stat_all(places, node.kind, bool(node.opens))
         fs.note_changing(node)
         if valid & protocol.SET_SIZE:
             node.cached = 0

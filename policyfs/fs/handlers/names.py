@@ -12,6 +12,8 @@ from policyfs.linux import syscalls
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import StatDetail
 
+_FEW_NAMES = 4
+
 
 def mkdir(fs: Context, request: Request, name: bytes, mode: int, umask: int) -> Entry:
     folder, place = fs.name_in(request.node, name)
@@ -37,6 +39,8 @@ def symlink(fs: Context, request: Request, name: bytes, text: bytes) -> Entry:
 
 def link(fs: Context, node_id: int, parent: int, name: bytes) -> Entry:
     node = fs.nodes[node_id]
+    if len(node.names) > _FEW_NAMES:
+        fs.watcher.catch_up()  # or each of them would have to be looked at
     # The kernel lets only an O_TMPFILE file get a first name.
     is_unnamed = not node.names and node in fs.unlinked
     sources = [fs.unlinked[node]] if is_unnamed else fs.tree.places(node)
@@ -47,9 +51,9 @@ def link(fs: Context, node_id: int, parent: int, name: bytes) -> Entry:
         fs.store.name_unnamed(permit, node.opens[0])
         del fs.unlinked[node]
     else:
-        fs.entries.confirm(node, fs.probe.stat(sources[0].path))
+        fs.entries.confirm(node, permit.found)
         fs.store.make_link(permit)
-    return _made_by_name(fs, folder, name, place, detail)
+    return _made_by_name(fs, folder, name, place, detail, node)
 
 
 def remove(fs: Context, parent: int, name: bytes, is_folder: bool) -> None:
@@ -104,23 +108,32 @@ def made(
     place: Place,
     found: os.stat_result,
     detail: StatDetail,
+    linked: Node | None = None,
 ) -> tuple[Node, Entry]:
     folder.attributes = None
     fs.changes.note_own(folder, name)
     if name in folder.children:  # the host removed it, and its inode number is in use again
         fs.tree.table.detach(folder, name)
+    if linked and linked.key == fs.tree.table.key_of(found) and linked.suits(place):
+        fs.tree.table.attach(folder, name, place, linked)
+        fs.watches.note_present(folder, name)
     node, entry = fs.entries.admit(folder, name, place, found, place, detail)
     node.lookups += 1
     return node, entry
 
 
 def _made_by_name(
-    fs: Context, folder: Folder, name: bytes, place: Place, detail: StatDetail
+    fs: Context,
+    folder: Folder,
+    name: bytes,
+    place: Place,
+    detail: StatDetail,
+    linked: Node | None = None,
 ) -> Entry:
     found = fs.probe.stat(place.path)
     if found is None:
         raise OSError(errno.ENOENT, "the host has removed it already")
-    return made(fs, folder, name, place, found, detail)[1]
+    return made(fs, folder, name, place, found, detail, linked)[1]
 
 
 def _removed(fs: Context, folder: Folder, name: bytes, place: Place) -> None:
@@ -141,7 +154,7 @@ def _arrive(fs: Context, node: Node | None, folder: Folder, name: bytes, place: 
         return
     fs.tree.table.attach(folder, name, place, node)
     if isinstance(node, Folder):
-        node.place = place
+        fs.watches.place(node, place)
         fs.watcher.moves.relocate(node)
     if fs.gate.policy.chain or not folder.timeout:
         fs.notifier.drop_attributes(node)

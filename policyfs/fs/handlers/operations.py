@@ -5,27 +5,23 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, FUSEError, RequestContext, StatvfsData
+from pyfuse3 import FUSEError, RequestContext, StatvfsData
 
-from policyfs.fs.handlers import contents, listings, lookups, metadata, names
+from policyfs.fs.handlers import contents, listings, lookups, metadata
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.handlers.questions import PREFIX, Questions
 from policyfs.fs.kernel import protocol
 from policyfs.fs.kernel.dispatch import Route
-from policyfs.fs.kernel.protocol import BODY, Entry, EntryFields, Message, Opcode, Request
+from policyfs.fs.kernel.protocol import BODY, Message, Opcode, Request
 from policyfs.fs.kernel.pyfuse3_session import Session
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OPCODES = (
-    "READLINK SYMLINK MKNOD MKDIR RMDIR RENAME RENAME2 LINK STATFS ACCESS FSYNC FSYNCDIR "
-    "SETXATTR LISTXATTR REMOVEXATTR"
-)
+_OPCODES = "STATFS ACCESS FSYNC FSYNCDIR SETXATTR LISTXATTR REMOVEXATTR"
 _STATFS_FIELDS = "bsize frsize blocks bfree bavail files ffree favail namemax"
 # At most, and before read-ahead pauses. A release that had to queue would keep its locks.
 _BACKGROUND_REQUESTS = (256, 192)
-_SECOND = 10**9
 
 
 class Operations(pyfuse3.Operations):
@@ -83,9 +79,6 @@ class Operations(pyfuse3.Operations):
         self._on_live()
         return bytes(reply)
 
-    async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
-        return self._call(lookups.readlink, self._fs, inode)
-
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
         return self._call(lookups.access, self._fs, inode, mode)
 
@@ -94,42 +87,6 @@ class Operations(pyfuse3.Operations):
         for field in _STATFS_FIELDS.split():
             setattr(answer, f"f_{field}", getattr(real, f"f_{field}"))
         return answer
-
-    async def mkdir(
-        self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
-    ) -> EntryAttributes:
-        return _attributes(self._call(names.mkdir, self._fs, self._request, name, mode, ctx.umask))
-
-    async def mknod(
-        self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
-    ) -> EntryAttributes:
-        fs, request = self._fs, self._request
-        return _attributes(self._call(names.mknod, fs, request, name, mode, rdev, ctx.umask))
-
-    async def symlink(
-        self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
-    ) -> EntryAttributes:
-        return _attributes(self._call(names.symlink, self._fs, self._request, name, target))
-
-    async def link(
-        self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
-    ) -> EntryAttributes:
-        return _attributes(self._call(names.link, self._fs, inode, new_parent_inode, new_name))
-
-    async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        self._call(names.remove, self._fs, parent_inode, name, True)
-
-    async def rename(
-        self,
-        parent_inode_old: int,
-        name_old: bytes,
-        parent_inode_new: int,
-        name_new: bytes,
-        flags: int,
-        ctx: RequestContext,
-    ) -> None:
-        old, new = (parent_inode_old, name_old), (parent_inode_new, name_new)
-        self._call(names.rename, self._fs, *old, *new, flags)
 
     async def fsync(self, fh: int, datasync: bool) -> None:
         self._call(contents.fsync, self._fs, fh, datasync)
@@ -152,17 +109,3 @@ class Operations(pyfuse3.Operations):
 
     async def removexattr(self, inode: int, name: bytes, ctx: RequestContext) -> None:
         self._call(metadata.removexattr, self._fs, inode, name)
-
-
-def _attributes(entry: Entry) -> EntryAttributes:
-    fields, answer = EntryFields.of(entry), EntryAttributes()
-    answer.st_ino = fields.node
-    answer.entry_timeout = fields.name_seconds + fields.name_ns / _SECOND
-    answer.attr_timeout = fields.attribute_seconds + fields.attribute_ns / _SECOND
-    answer.st_mode, answer.st_nlink, answer.st_rdev = fields.mode, fields.links, fields.device
-    answer.st_uid, answer.st_gid = fields.uid, fields.gid
-    answer.st_size, answer.st_blocks = fields.size, fields.blocks
-    answer.st_atime_ns = fields.atime * _SECOND + fields.atime_ns
-    answer.st_mtime_ns = fields.mtime * _SECOND + fields.mtime_ns
-    answer.st_ctime_ns = fields.ctime * _SECOND + fields.ctime_ns
-    return answer

@@ -1,7 +1,7 @@
 """Which requests go straight from the wire to their handlers, and how their bodies are read.
 
-These are the ones that pyfuse3 has no handler or no flags for, and the bulk and hot ones. All
-others go through pyfuse3 (operations.py).
+These are the ones that pyfuse3 has no handler or no flags for, and all on names and contents.
+The others go through pyfuse3 (operations.py).
 """
 
 from collections.abc import Callable
@@ -25,6 +25,7 @@ _NUMBER = Struct("Q")
 _number, _flags, _handle_and_owner = _body("Q"), _body("I"), _body("Q8xQ")
 _create_in, _read_in, _write_in = _body("III"), _body("QQI12xI"), _body("QQ4xI8xI")
 _lock_in, _seek_in = _body("QQQQIII"), _body("QQI")
+_mkdir_in, _mknod_in, _rename_in = _body("II"), _body("III"), _body("QI")
 _allocate_in, _copy_in = _body("QQQI"), _body("QQ8xQQQ")
 _CREATED_NAME, _WRITTEN_DATA, _FORGOTTEN = BODY + 16, BODY + 40, BODY + 8
 
@@ -54,8 +55,30 @@ def direct_routes(fs: Context) -> dict[int, Route]:
         change = AttributeChange._make(protocol.SETATTR_IN.unpack_from(message, BODY))
         return protocol.attributes_reply(metadata.setattr_(fs, request.node, change))
 
-    def unlink(request: Request, message: Message) -> bytes:
-        names.remove(fs, request.node, bytes(message[BODY:-1]), is_folder=False)
+    def readlink(request: Request, _: Message) -> bytes:
+        return lookups.readlink(fs, request.node)
+
+    def mkdir(request: Request, message: Message) -> bytes:
+        return names.mkdir(fs, request, bytes(message[BODY + 8 : -1]), *_mkdir_in(message))
+
+    def mknod(request: Request, message: Message) -> bytes:
+        return names.mknod(fs, request, bytes(message[BODY + 16 : -1]), *_mknod_in(message))
+
+    def symlink(request: Request, message: Message) -> bytes:
+        return names.symlink(fs, request, *bytes(message[BODY:-1]).split(b"\0"))
+
+    def link(request: Request, message: Message) -> bytes:
+        return names.link(fs, _number(message)[0], request.node, bytes(message[BODY + 8 : -1]))
+
+    def unlink(request: Request, message: Message, is_folder: bool = False) -> bytes:
+        names.remove(fs, request.node, bytes(message[BODY:-1]), is_folder)
+        return b""
+
+    def rename(request: Request, message: Message) -> bytes:
+        has_flags = request.opcode == Opcode.RENAME2
+        new_parent, flags = _rename_in(message) if has_flags else (*_number(message), 0)
+        old, new = bytes(message[BODY + 8 + 8 * has_flags : -1]).split(b"\0")
+        names.rename(fs, request.node, old, new_parent, new, flags)
         return b""
 
     def open_(request: Request, message: Message) -> bytes:
@@ -113,7 +136,15 @@ def direct_routes(fs: Context) -> dict[int, Route]:
         Opcode.BATCH_FORGET: forget_many,
         Opcode.GETATTR: getattr_,
         Opcode.SETATTR: setattr_,
+        Opcode.READLINK: readlink,
+        Opcode.MKDIR: mkdir,
+        Opcode.MKNOD: mknod,
+        Opcode.SYMLINK: symlink,
+        Opcode.LINK: link,
         Opcode.UNLINK: unlink,
+        Opcode.RMDIR: partial(unlink, is_folder=True),
+        Opcode.RENAME: rename,
+        Opcode.RENAME2: rename,
         Opcode.OPEN: open_,
         Opcode.CREATE: create,
         Opcode.TMPFILE: create_unnamed,

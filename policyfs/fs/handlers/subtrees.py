@@ -52,7 +52,7 @@ def _rows(fs: Context, folder: Place, names: list[bytes]) -> tuple[list[Row], li
             row: Row = (text, is_folder)
             if place.level:  # the chain can refuse a stat, but that takes no name from a listing
                 try:
-                    gate.stat(place, found)
+                    gate.stat(place, found.st_mode)
                     row = (text, is_folder, place.level.label)
                 except Denied as denied:
                     if denied.decision.verdict is Verdict.MISSING:

@@ -39,6 +39,7 @@ class Attributes:
     def __init__(self, gate: Gate, probe: Probe, nodes: Sized) -> None:
         self._nodes = nodes
         self._classifier, self._probe = gate.classifier, probe
+        self._route = gate.route
         self._rewrites_links = gate.policy.options.symlinks != "as_written"
         self._answers_last = gate.policy.chain is None or gate.policy.chain.stable
         self._uid, self._gid = os.geteuid(), os.getegid()
@@ -60,8 +61,8 @@ class Attributes:
             timeout = min(timeout, BRIEF)
         if name.endswith(NEVER_CACHED) or (folder is not None and folder.place.folds):
             timeout = 0
-        elif not timeout and kind == S_IFDIR and self._is_permanent(place):
-            timeout = UNWATCHED
+        elif not timeout and self._answers_last:
+            timeout = self._lifetime_in_git(place, kind)
         longest = WATCHED
         if place.state.asks_content:  # a commit, or a change deep inside, sends no event here
             longest = UNWATCHED if kind == S_IFDIR else 0
@@ -105,10 +106,13 @@ class Attributes:
         node.attributes = node.last if timeout == WATCHED else None
         return entry
 
-    def _is_permanent(self, folder: Place) -> bool:
+    def _lifetime_in_git(self, place: Place, kind: int) -> float:
         """Little is kept of a git folder, but the way to each object and ref need not be asked."""
-        overlay = self._probe.beneath.overlay
-        return self._answers_last and overlay is not None and overlay.is_permanent(folder.path)
+        if (overlay := self._probe.beneath.overlay) is None:
+            return 0
+        if kind == S_IFDIR:
+            return UNWATCHED if overlay.is_permanent(place.path) else 0
+        return BRIEF if overlay.is_loose_object(place.path) else 0
 
     def describe_known(
         self, node: Node, place: Place, found: os.stat_result, detail: StatDetail
@@ -153,4 +157,4 @@ class Attributes:
         text = self._probe.link_text(link.path)
         if text is None:
             return None
-        return len(self.link_text(folder, text, links.follow(self._classifier, link.parent, text)))
+        return len(self.link_text(folder, text, self._route(link, text)))

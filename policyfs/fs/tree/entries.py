@@ -8,7 +8,7 @@ from policyfs.fs.disk.probe import Probe
 from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.kernel.protocol import Entry
 from policyfs.fs.tree.attributes import Attributes
-from policyfs.fs.tree.nodes import Folder, Name, Node, stamp_of
+from policyfs.fs.tree.nodes import Folder, Node, stamp_of
 from policyfs.fs.tree.tree import Tree, stale
 from policyfs.fs.tree.watches import Watches
 from policyfs.policy.classifier import Place
@@ -35,7 +35,8 @@ class Entries:
     ) -> tuple[Node, Entry]:
         """The node for a name, or `Denied`. The caller counts the lookup."""
         effective = self._gate.current_effective(place, found)
-        return self.admit(folder, name, place, found, effective, self._gate.stat(effective, found))
+        detail = self._gate.stat(effective, found.st_mode)
+        return self.admit(folder, name, place, found, effective, detail)
 
     def admit(
         self,
@@ -68,7 +69,7 @@ class Entries:
         known = None if key is None or kind == S_IFDIR else table.find(key)
         if known is not None:
             alive = known.kind == kind and known.suits(place) and (known.names or known.opens)
-            if alive and all(self._still_names(name, known) for name in known.names):
+            if alive and self._keeps_names(known):
                 return known
             # The inode was reused or renamed, and the kernel may reach `known` by an old name.
             if known.names:
@@ -85,7 +86,7 @@ class Entries:
         If not, a node that nobody holds open becomes the new file. For any other, ESTALE makes the
         kernel look the name up again.
         """
-        if len(node.names) > 1 and not all(self._still_names(name, node) for name in node.names):
+        if len(node.names) > 1 and not self._keeps_names(node):
             self._tree.drop_node(node)
             raise stale()
         if found is None:
@@ -104,9 +105,14 @@ class Entries:
         if node.stamp and (node.attributes or not node.last) and stamp_of(found) != node.stamp:
             self._notifier.drop_attributes(node)
 
-    def _still_names(self, name: Name, node: Node) -> bool:
-        found = self._probe.stat(name.place.path)
-        return found is not None and self._table.key_of(found) == node.key
+    def _keeps_names(self, node: Node) -> bool:
+        heard = self._watches.heard_folders()
+        for folder, _, place in node.names:
+            if folder.place.path not in heard or folder.place.folds:
+                found = self._probe.stat(place.path)
+                if found is None or self._table.key_of(found) != node.key:
+                    return False
+        return True
 
 
 def _is_served_alike(old: Place, new: Place) -> bool:

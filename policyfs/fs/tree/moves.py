@@ -11,6 +11,7 @@ from policyfs.fs.disk.probe import Probe
 from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.tree.nodes import Folder, Node
 from policyfs.fs.tree.tree import Tree
+from policyfs.fs.tree.watches import Watches
 from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
 
@@ -25,11 +26,14 @@ class _Move(NamedTuple):
 
 
 class Moves:
-    def __init__(self, gate: Gate, probe: Probe, notifier: Notifier, tree: Tree) -> None:
+    def __init__(
+        self, gate: Gate, probe: Probe, notifier: Notifier, watches: Watches, tree: Tree
+    ) -> None:
         self.recent: deque[_Move] = deque(maxlen=_MAX_MOVES)  # made by the host
         self._gate = gate
         self._probe = probe
         self._notifier = notifier
+        self._watches = watches
         self._tree = tree
 
     def relocate(self, top: Folder, within: Callable[[Folder], bool] = lambda _: True) -> None:
@@ -37,7 +41,7 @@ class Moves:
         tree, table, moved = self._tree, self._tree.table, self._gate.classifier.moved
         has_chain = self._gate.policy.chain is not None
         if top is tree.root and top is not tree.top:
-            top.place = self._root_anew(top.place)
+            self._watches.place(top, self._root_anew(top.place))
         for folder in table.folders_below(top, within):
             folder.hidden_folders = None
             self._notifier.drop_listing(folder)
@@ -57,7 +61,7 @@ class Moves:
                 table.unname(folder, name)
                 table.attach(folder, name, new, node)
                 if isinstance(node, Folder):
-                    node.place = new
+                    self._watches.place(node, new)
                 if has_chain or new.level != old.level:
                     self._notifier.drop_attributes(node)
 
@@ -83,7 +87,7 @@ class Moves:
             if not self._probe.stat(old_place.path) and not _is_above(node, folder):
                 table.unname(old_folder, old_name)
                 table.attach(folder, name, place, node)
-                node.place = place
+                self._watches.place(node, place)
                 self.relocate(node)
                 self._notifier.drop_attributes(node)
                 self._notifier.drop_name(old_folder, old_name)

@@ -18,6 +18,7 @@ WATCHED, UNWATCHED = 3600.0, 1.0
 
 SYNTHETIC = 1 << 63
 _KINDS: dict[int, int] = {}  # one object each, since nodes are many
+_new = tuple.__new__
 _ID_MASK = (1 << 64) - 1
 
 
@@ -147,15 +148,16 @@ class NodeTable:
         if name in folder.children:
             self.detach(folder, name)
         folder.children[name] = node
-        node.names += (Name(folder, name, place),)
+        node.names += (_new(Name, (folder, name, place)),)
 
     def unname(self, folder: Folder, name: bytes) -> Node | None:
         """Takes a name off a node that is about to get another."""
         node = folder.children.pop(name, None)
         if node is not None:
             node.attributes = None
-            node.former = node.names[0].place
-            node.names = tuple([n for n in node.names if n[0] is not folder or n[1] != name])
+            names, node.former, node.names = node.names, node.names[0][2], ()
+            if len(names) > 1:
+                node.names = tuple([n for n in names if n[0] is not folder or n[1] != name])
         return node
 
     def detach(self, folder: Folder, name: bytes) -> None:

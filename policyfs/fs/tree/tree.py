@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Mapping
 from stat import S_IFDIR
 
 from policyfs.fs.disk.probe import Probe
@@ -11,6 +12,7 @@ from policyfs.fs.tree.nodes import WATCHED, Folder, Node, NodeTable
 from policyfs.fs.tree.watches import Watches
 from policyfs.policy.classifier import Place
 from policyfs.policy.gate import Gate
+from policyfs.policy.waiting import request
 
 
 def stale() -> OSError:
@@ -25,6 +27,7 @@ class Tree:
         self._probe = probe
         self._overlay = probe.beneath.overlay
         self._notifier = notifier
+        self._watches = watches
         roots = self._classifier.roots
         with probe.pin(roots.paths[0]) as first:
             self.table = NodeTable(first.stat().st_dev, watches.remove)
@@ -37,7 +40,13 @@ class Tree:
         else:
             self.top = self.root = Folder(ROOT_ID, None, S_IFDIR, gate.list_of_roots())
             self.top.timeout = WATCHED if watches.answers_last else 0
+            watches.top = self.top.place
         self.table.add(self.root)
+        self._classifier.known_folders = self._known_folders
+
+    def _known_folders(self) -> Mapping[str, Place]:
+        is_settled = self._classifier.marks_applied == self._classifier.edition
+        return self._watches.heard_folders() if is_settled and request.current else {}
 
     def folder(self, node_id: int) -> Folder:
         folder = self.nodes[node_id]
@@ -82,8 +91,10 @@ class Tree:
 
     def places(self, node: Node) -> list[Place]:
         """All must allow a request, since the kernel does not say which name was used."""
+        if len(node.names) == 1:
+            return [node.names[0][2]]
         if node.names:
-            return [name[2] for name in node.names]
+            return self._gate.distinct([name[2] for name in node.names])
         if node is self.root:
             return [self.root.place]
         raise stale()

@@ -37,7 +37,7 @@ class Watcher:
     def __init__(
         self, gate: Gate, probe: Probe, notifier: Notifier, watches: Watches, tree: Tree
     ) -> None:
-        self.moves = Moves(gate, probe, notifier, tree)
+        self.moves = Moves(gate, probe, notifier, watches, tree)
         self.changes = HostChanges(tree.table)
         self._gate = gate
         self._probe = probe
@@ -119,13 +119,13 @@ class Watcher:
 
         It holds its folder's lock until then, and a lookup of the old name waits for that lock.
         """
-        events = list(self._watches.inotify.paired_events())
+        events = list(self._watches.inotify.events())
         if events and events[-1][1] & inotify.MOVED_FROM:
             watch, _, name, _ = events[-1]
             for folder in self._watches.folders.get(watch, ()):
                 with contextlib.suppress(OSError), self._probe.pin_folder(folder.place.path) as at:
                     self._probe.stat_in(at, name)
-            events += self._watches.inotify.paired_events()
+            events += self._watches.inotify.events()
         return events
 
     def _doubt_everything(self, changed: _Changed) -> None:

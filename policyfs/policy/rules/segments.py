@@ -7,12 +7,13 @@ contain. Only the few globs found that way are tried.
 import fnmatch
 import re
 import unicodedata
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from policyfs.policy.names import fold
 
 _Trie = dict[str, Any]  # a character leads to a subtrie; "" holds the segments filed here
+_NAMES_REMEMBERED = 2048
 
 
 class Segment:
@@ -60,6 +61,7 @@ class SegmentIndex:
         self._middles: _Trie = {}
         self._unfiled: tuple[Segment, ...] = ()
         self._always: tuple[Segment, ...] = ()
+        self.matching = lru_cache(_NAMES_REMEMBERED)(self._matching)
 
     def add(self, text: str, *, literal: bool = False, any_case: bool = False) -> Segment:
         return self.adopt(Segment(text, not literal and ("*" in text or "?" in text), any_case))
@@ -69,6 +71,7 @@ class SegmentIndex:
         known = self._segments.setdefault(segment.identity, segment)
         if known is segment:
             self._file(segment)
+            self.matching.cache_clear()
         return known
 
     def _file(self, segment: Segment) -> None:
@@ -98,7 +101,7 @@ class SegmentIndex:
             trie = trie.setdefault(character, {})
         trie[""] = (*trie.get("", ()), segment)
 
-    def matching(self, name: str, folds: bool) -> tuple[Segment, ...]:
+    def _matching(self, name: str, folds: bool) -> tuple[Segment, ...]:
         key = name.lower() if name.isascii() else fold(name)
         found = self._whole.get(key, ()) + self._unfiled
         if key[:1] in self._heads:
