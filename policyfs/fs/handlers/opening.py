@@ -190,6 +190,7 @@ def release(fs: Context, handle: int) -> None:
                 del fs.mappable[node]
     if node in fs.range_locks:
         locks.released(fs, node, file)
+    fs.entries.packer.rest(node)
     try:  # noqa: SIM105
         file.close()
     except OSError:

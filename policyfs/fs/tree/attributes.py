@@ -7,7 +7,7 @@ from stat import S_IFDIR, S_IFLNK, S_IFREG
 
 from policyfs.fs.disk.probe import Probe
 from policyfs.fs.kernel.protocol import ENTRY, ROOT_ID, Entry, EntryFields
-from policyfs.fs.tree.nodes import UNWATCHED, WATCHED, Folder, Node, stamp_of
+from policyfs.fs.tree.nodes import MANY_NODES, UNWATCHED, WATCHED, Folder, Node, stamp_of
 from policyfs.policy import links
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import StatDetail
@@ -18,7 +18,6 @@ BRIEF = 0.05
 # SQLite decides by these files' existence whether to recover a database.
 NEVER_CACHED = (b"-journal", b"-wal", b"-shm")
 
-_MAX_KEPT = 25_000
 _FULL, _TYPE_ONLY = StatDetail.FULL, StatDetail.TYPE_ONLY
 _SECOND = 10**9
 _LIFETIMES = {each: divmod(int(each * _SECOND), _SECOND) for each in (0, BRIEF, UNWATCHED, WATCHED)}
@@ -102,7 +101,7 @@ class Attributes:
         )  # fmt: skip
         node.stamp, node.size = stamp_of(found), size
         # The kernel has its own copy; ours only speeds up a second listing.
-        node.last = entry if kind != S_IFREG or len(self._nodes) < _MAX_KEPT else None
+        node.last = entry if kind != S_IFREG or len(self._nodes) < MANY_NODES else None
         node.attributes = node.last if timeout == WATCHED else None
         return entry
 

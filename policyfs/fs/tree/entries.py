@@ -9,6 +9,7 @@ from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.kernel.protocol import Entry
 from policyfs.fs.tree.attributes import Attributes
 from policyfs.fs.tree.nodes import Folder, Node, stamp_of
+from policyfs.fs.tree.packed import Packer
 from policyfs.fs.tree.tree import Tree, stale
 from policyfs.fs.tree.watches import Watches
 from policyfs.policy.classifier import Place
@@ -23,6 +24,7 @@ class Entries:
         self, gate: Gate, probe: Probe, notifier: Notifier, watches: Watches, tree: Tree
     ) -> None:
         self.attributes = Attributes(gate, probe, tree.nodes)
+        self.packer = Packer(tree.nodes)
         self._gate = gate
         self._probe = probe
         self._notifier = notifier
@@ -36,7 +38,9 @@ class Entries:
         """The node for a name, or `Denied`. The caller counts the lookup."""
         effective = self._gate.current_effective(place, found)
         detail = self._gate.stat(effective, found.st_mode)
-        return self.admit(folder, name, place, found, effective, detail)
+        node, _ = entered = self.admit(folder, name, place, found, effective, detail)
+        self.packer.rest(node)
+        return entered
 
     def admit(
         self,

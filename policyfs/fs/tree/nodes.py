@@ -16,6 +16,7 @@ from policyfs.policy.classifier import Place
 # How long the kernel may keep what it learns in a folder, in seconds.
 WATCHED, UNWATCHED = 3600.0, 1.0
 
+MANY_NODES = 12_000  # above this, memory counts for more than a little time
 SYNTHETIC = 1 << 63
 _KINDS: dict[int, int] = {}  # one object each, since nodes are many
 _new = tuple.__new__
@@ -40,9 +41,14 @@ class Node:
         "lookups",
         "names",
         "opens",
+        "packed_name",
+        "siblings",
         "size",
         "stamp",
     )
+
+    packed_name: bytes  # these two stand for `names` in packed.py
+    siblings: object
 
     def __init__(self, node_id: int, key: int | None, kind: int) -> None:
         self.id = node_id
@@ -83,7 +89,7 @@ class Folder(Node):
         super().__init__(node_id, key, kind)
         self.place = place
         self.children: dict[bytes, Node] = {}
-        self.missing: set[bytes] = set()  # names that the kernel remembers as absent
+        self.missing: set[bytes] | tuple[()] = ()  # names that the kernel remembers as absent
         self.being_listed: list[bytes] | None = None  # its names, until a reader is at their end
         self.kernel_has_listing = False
         self.changed_while_listed = False

@@ -57,7 +57,7 @@ class Watches:
 
     def remove(self, folder: Folder) -> None:
         self.absent_names -= len(folder.missing)
-        folder.missing.clear()
+        folder.missing = ()
         self._unhear(folder)
         self._notifier.drop_listing(folder)
         folder.timeout = min(folder.timeout, UNWATCHED)
@@ -71,12 +71,13 @@ class Watches:
 
     def note_absent(self, folder: Folder, name: bytes) -> None:
         if name not in folder.missing:
+            folder.missing = folder.missing or set()
             folder.missing.add(name)
             self.absent_names += 1
 
     def note_present(self, folder: Folder, name: bytes) -> bool:
         """Returns whether the kernel was told that the name is absent."""
-        if name not in folder.missing:
+        if not folder.missing or name not in folder.missing:
             return False
         folder.missing.remove(name)
         self.absent_names -= 1
