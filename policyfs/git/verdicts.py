@@ -46,7 +46,7 @@ class Verdicts:
             return
         classifier, known = self._classifier, len(self._answers)
         top = place_by_name(classifier, self.worktree)
-        top.folds = classifier.disk.folds(self.worktree) is not False
+        top.folds = classifier.disk.look_into(self.worktree)[0] is not False
         folders = {b"": top}
         for path in paths:
             above, _, name = path.rpartition(b"/")

@@ -17,6 +17,7 @@ from policyfs.policy.secrets.findings import Finding
 from policyfs.policy.secrets.names import VIRTUALENV_PARTS
 from policyfs.policy.waiting import Pending
 
+_SIGNS_OF_GIT = (b".git", b"index")  # a work tree has the first, and its git folder the second
 _UNKNOWN_ALIAS = Rule(HIDDEN, "policyfs", "an alias of another name on this filesystem")
 
 
@@ -302,15 +303,16 @@ class Classifier:
         return matcher.joined((state, below))
 
     def _enter(self, folder: Place, inspects_git: bool) -> bool:
-        is_known = True
+        is_known, may_be_git, folds = True, True, None
         try:
-            folds = self.disk.folds(folder.path) if folder.level < PROTECTED else None
+            if folder.level < PROTECTED:
+                folds, may_be_git = self.disk.look_into(folder.path, _SIGNS_OF_GIT * inspects_git)
         except PermissionError:
             folds, is_known = True, False  # the stricter answer, until it can be read
         if folds is None:
             folds = self._folds_near(folder)
-        open_to_git = inspects_git and folder.level < PROTECTED and self.roots.contain(folder.path)
-        if self.repositories and open_to_git:
+        open_to_git = inspects_git and may_be_git and folder.level < PROTECTED
+        if self.repositories and open_to_git and self.roots.contain(folder.path):
             self.repositories.enter(folder.path)
         folder.folds = folds if is_known else None
         return folds

@@ -1,7 +1,7 @@
 """What a decision may need to know about the real files. The store provides it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -32,8 +32,8 @@ class Disk(Protocol):
 
     def entries(self, folder: str) -> Iterator[tuple[str, os.stat_result]]: ...
 
-    def folds(self, folder: str) -> bool | None:
-        """Whether other spellings of a name reach the same file here. None: as in its parent.
+    def look_into(self, folder: str, names: Iterable[bytes] = ()) -> tuple[bool | None, bool]:
+        """Whether a folder folds case (None: as its parent does), and may hold one of the names.
 
         Raises PermissionError for a folder that cannot be read.
         """

@@ -7,7 +7,8 @@ import codecs
 import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from stat import S_ISDIR, S_ISREG
 
 from policyfs.fs.disk.beneath import HARMLESS, PIN, PIN_FOLDER, READ_FOLDER, Beneath
@@ -23,6 +24,7 @@ from policyfs.policy.roots import Roots
 # ELOOP: the host has put a symlink in a folder's place.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_exists = partial(os.access, mode=os.F_OK, effective_ids=True, follow_symlinks=False)
 
 
 class _OverlaidFolder(Pin):
@@ -134,18 +136,19 @@ class Probe:
             return False
         return True
 
-    def folds(self, folder: str) -> bool | None:
+    def look_into(self, folder: str, names: Iterable[bytes] = ()) -> tuple[bool | None, bool]:
         if not self._roots.contain(folder):
-            return False
+            return False, True
+        folds, has_one, own = None, True, self.own_mounts.names
         try:
             with self._folder(folder, READ_FOLDER) as fd:
-                folds = self._volumes.folds(fd, os.fstat(fd).st_dev, self.own_mounts.names)
+                folds = self._volumes.folds(fd, os.fstat(fd).st_dev, own)
+                has_one = any(name in own or _exists(name, dir_fd=fd) for name in names)
         except OSError as error:
             if error.errno not in (*_ABSENT, errno.ENAMETOOLONG):
                 raise
-            folds = None
         # With no evidence even in the root, folding is the guess that restricts more.
-        return True if folds is None and folder in self._roots.paths else folds
+        return True if folds is None and folder in self._roots.paths else folds, has_one
 
     def spelling(self, folder: str, name: str) -> str | None:
         known, until, spellings = self._spellings
