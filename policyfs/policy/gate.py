@@ -145,6 +145,12 @@ class Gate(Checks):
             return StatDetail.NO_TIMES
         raise Denied(Decision(Verdict.DENY, "stat", place.path, None, "chain", refusal.reason))
 
+    def expect_stats(self, places: Iterable[Place]) -> None:
+        """Decides nothing, but lets the places remember what the chain allows."""
+        for place in places:
+            if place.level < PROTECTED:
+                self._refusal("stat", place)
+
     def stat_all(self, places: Sequence[Place], kind: int, is_open: bool) -> StatDetail:
         """getattr, for the effective places of all of a file's names."""
         try:

@@ -7,6 +7,7 @@ Where the policy's answers last, the kernel does without `opendir`, and keeps ea
 been read to its end until we take it back.
 """
 
+import contextlib
 import errno
 import itertools
 import os
@@ -18,6 +19,7 @@ from policyfs.fs.handlers.context import Context
 from policyfs.fs.kernel.dispatch import Unsupported
 from policyfs.fs.kernel.protocol import LISTED_SIZE, OPENED, Entry, EntryFields, keeps_name, listed
 from policyfs.fs.tree.nodes import SYNTHETIC, WATCHED, Folder, Node
+from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied, StatDetail, Verdict
 from policyfs.policy.waiting import Pending, for_each, wait_for
 
@@ -140,6 +142,7 @@ def _fill(
     dots = len(reply)
     room -= sum(map(len, reply)) + LISTED_SIZE + 7
     try:
+        ahead = _asked_ahead(fs, folder, names[start : start + room // LISTED_SIZE])
         for at in range(start, len(names)):
             name = names[at]
             if room < len(name):
@@ -149,7 +152,7 @@ def _fill(
             if node is None or entry is None:
                 if pinned is None and folder is not fs.tree.top:
                     pinned = fs.probe.pin_folder(folder.place.path)
-                if (shown := _entry(fs, folder, name, pinned)) is None:
+                if (shown := _entry(fs, folder, name, pinned, ahead.get(name))) is None:
                     continue
                 node, entry = shown
                 if not keeps_name(entry):  # such as a symlink, whose level can change unnoticed
@@ -169,8 +172,22 @@ def _fill(
     return None
 
 
-def _entry(fs: Context, folder: Folder, name: bytes, at: Pin | None) -> tuple[Node, Entry] | None:
-    place = fs.tree.child(folder, name)
+def _asked_ahead(fs: Context, folder: Folder, names: list[bytes]) -> dict[bytes, Place]:
+    """A local chain answers twice as fast in a run of questions as between other work."""
+    places: dict[bytes, Place] = {}
+    if fs.gate.policy.chain and folder.timeout:
+        with contextlib.suppress(Pending, OSError):  # the entry's own turn deals with that
+            for name in names:
+                if name not in folder.children:
+                    places[name] = fs.tree.child(folder, name)
+        fs.gate.expect_stats(places.values())
+    return places
+
+
+def _entry(
+    fs: Context, folder: Folder, name: bytes, at: Pin | None, place: Place | None = None
+) -> tuple[Node, Entry] | None:
+    place = place or fs.tree.child(folder, name)
     if place.level and not fs.gate.lists(place):
         if fs.gate.may_appear(place):
             folder.has_passing_entries = True
