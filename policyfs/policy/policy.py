@@ -4,17 +4,19 @@ import os
 from collections.abc import Iterator
 from functools import reduce
 
-from policyfs.linux.paths import follow, read_link
+from policyfs.linux.paths import follow, is_within, read_link
 from policyfs.policy import locations
 from policyfs.policy.documents import Located, read_text
-from policyfs.policy.levels import PolicyError
+from policyfs.policy.levels import READ_ONLY, PolicyError
 from policyfs.policy.options import Options
 from policyfs.policy.project import LevelFiles
 from policyfs.policy.project_rego import extend_chain
+from policyfs.policy.rego.chain import Chain
 from policyfs.policy.rego.config import is_inline, load_chain
 from policyfs.policy.roots import Roots
 from policyfs.policy.rules import builtin
 from policyfs.policy.rules.ignore_file import IgnoreFile, parse_ignore_file
+from policyfs.policy.rules.level_file import LevelFile
 from policyfs.policy.rules.matcher import Matcher
 from policyfs.policy.rules.patterns import PatternRule, parse_pattern
 
@@ -36,17 +38,22 @@ class Policy:
         has_rules = is_explicit or bool(files.projects or self._ignoring)
         self.enabled = has_rules or not options.allow_secrets
 
-        rules = [*self.rules, *self._builtin_rules()]
-        self.matcher = Matcher(rules, anchors, self.roots.paths, self._load_ignore_files())
-        self._refuse_secrets_as_policy()
+        ignoring = {path: [*_load_ignore_file(path, at)] for path, at in self._ignoring.items()}
+        built_in = self._builtin_rules()
 
-    def _refuse_secrets_as_policy(self) -> None:
-        """With `.env` as an ignore file, a refused name would confirm a guess at its lines."""
-        for file in self._level_files.projects:
-            for path in (*file.ignore_files, *file.rego):
-                names = os.path.normpath(path).split("/")[1:]
-                if reduce(self.matcher.step, names, self.matcher.start).suspect:
-                    raise PolicyError(f"{file.path}: {path} has the name of a secret")
+        def matcher_without(left_out: LevelFile | None) -> Matcher:
+            real = left_out and os.path.realpath(left_out.path)
+            kept = (file for file in files if os.path.realpath(file.path) != real)
+            rules = [rule for file in kept for rule in file.rules]
+            its_own = {*map(os.path.normpath, left_out.ignore_files if left_out else ())}
+            others = (ignoring[path] for path in ignoring if path not in its_own)
+            lines = [each for loaded in others for each in loaded]
+            return Matcher([*rules, *built_in], anchors, self.roots.paths, lines)
+
+        self.matcher = matcher_without(None)
+        for file in files.projects:
+            if named := [*file.ignore_files, *file.rego]:
+                _refuse_secrets_as_policy(file, named, self.chain, matcher_without(file))
 
     def _builtin_rules(self) -> list[PatternRule]:
         options = self.options
@@ -67,11 +74,6 @@ class Policy:
         if self.git != "visible":
             rules.append(builtin.other_stores_rule())
         return rules
-
-    def _load_ignore_files(self) -> Iterator[IgnoreFile]:
-        for path, folders in self._ignoring.items():
-            lines = parse_ignore_file(read_text(path), path)
-            yield from (IgnoreFile(folder, lines) for folder in folders)
 
     def files(self) -> list[str]:
         """The policy's own files and folders, but for those that belong to a project."""
@@ -114,6 +116,26 @@ class Policy:
             locations.home_trash(): builtin.TRASH.text,
             locations.private_mounts_folder(): "its private mounts",
         }
+
+
+def _load_ignore_file(path: str, folders: list[str]) -> Iterator[IgnoreFile]:
+    lines = parse_ignore_file(read_text(path), path)
+    return (IgnoreFile(folder, lines) for folder in folders)
+
+
+def _refuse_secrets_as_policy(
+    file: LevelFile, named: list[str], chain: Chain | None, others: Matcher
+) -> None:
+    """With `.env` as an ignore file or as data, a refused name would confirm a guess at it."""
+    named = [os.path.normpath(path) for path in named]
+    loaded = (path for each in (chain.evaluators if chain else ()) for path in each.files)
+    for path in (*named, *(path for path in loaded if is_within(path, *named))):
+        state = reduce(others.step, path.split("/")[1:], others.start)
+        if state.suspect:
+            raise PolicyError(f"{file.path}: {path} has the name of a secret")
+        rule = max((state.rule, *(state.by_kind or ())[:1]), key=lambda rule: rule.level)
+        if rule.level > READ_ONLY and os.path.isfile(path) and not path.endswith(".rego"):
+            raise PolicyError(f"{file.path}: it loads {path}, which is {rule.level.label} ({rule})")
 
 
 def _way_to(path: str) -> set[str]:

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from policyfs.git.direct import FAILURES, read
 from policyfs.linux.paths import follow, is_within
 from policyfs.sandbox import SandboxError, system
 from policyfs.sandbox.scratch import Data, Scratch
@@ -87,11 +88,23 @@ def carried(
     for root in map(os.path.realpath, roots):
         if not is_within(folder, root) and os.path.lexists(f"{root}/.git"):
             found += _callers_settings(root)
+        for submodule in _submodules_with_filters(f"{root}/.git/modules"):
+            found += _callers_settings(submodule)
     required = list(_required_filters({each.key for each in found if each.value}))
     optional = {each.key for each in found if each.value != "true"}
     overrides = [each for each in required if each[0] in optional and each[1] == "true"]
     config = "".join(_section(*each) for each in (*settings, *required))
     return GitSettings(os.fsencode(config), files, overrides)
+
+
+def _submodules_with_filters(modules: str) -> Iterator[str]:
+    """Their git folders. A submodule's name may hold slashes, and it may have its own."""
+    for folder, below, files in os.walk(modules):
+        if "config" in files:
+            below[:] = {"modules"}.intersection(below)
+            with contextlib.suppress(*FAILURES):
+                if re.search(rb"(?i)filter|include", read(f"{folder}/config")):
+                    yield folder
 
 
 def _required_filters(keys: Collection[str]) -> Iterator[tuple[str, str]]:

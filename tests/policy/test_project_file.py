@@ -11,7 +11,7 @@ from policyfs.client import Launch
 from policyfs.policy.trust import is_trusted
 from tests.plain_user import as_plain_user
 from tests.policy.calls import append, content, level, names, outcome
-from tests.support import policyfs, sh, write_rego, write_tree
+from tests.support import policyfs, sh, write_levels, write_rego, write_tree
 
 # Never edit these: such files must always load.
 VERSION_2 = Path(__file__).with_name("version-2.json")
@@ -185,3 +185,18 @@ def test_its_rego_cannot_load_a_file_from_elsewhere_as_data(root):
     (root / "policy/data.json").symlink_to("../../login.json")
     done = policyfs("check", write_project(root, rego=["policy"]))
     assert done.returncode == 2 and "data.json must be in the project" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("credentials.json", "has the name of a secret"), ("prices.json", "which is protected")],
+)
+def test_its_rego_cannot_load_a_file_that_others_restrict(root, tmp_path, name, cause):
+    write_tree(root, {f"policy/{name}": "{}"})
+    write_rego(root / "policy/a.rego", "allow := true")
+    rules = {"./policy": "hidden"}
+    owners = write_levels(tmp_path / "levels.json", {"prices.json": "protected"})
+    done = policyfs("check", "-c", owners, write_project(root, rego=["policy"], rules=rules))
+    assert done.returncode == 2 and cause in done.stderr
+    (root / "policy" / name).rename(root / "policy/data.json")  # which only it hides
+    assert policyfs("check", "-c", owners, root).returncode == 0

@@ -65,6 +65,15 @@ def test_a_repository_cannot_make_its_filter_optional(tmp_path, project, sandbox
     assert sh("git ls-files", repository) == ""
 
 
+def test_a_submodules_own_filter_is_required_too(tmp_path, project, sandboxed):
+    library = write_tree(tmp_path / "library", {".gitattributes": "notes filter=scrub\n"})
+    sh("git init -q; git add .; git commit -qm Start", library)
+    sh(f"git init -q; git -c protocol.file.allow=always submodule -q add {library} a/b", project)
+    sh("git config filter.scrub.clean '~/scrub'; echo raw >notes", project / "a/b")
+    assert sandboxed("cd a/b; git add notes").returncode == 128
+    assert sh("git ls-files", project / "a/b") == ".gitattributes\n"
+
+
 def test_settings_that_git_cannot_read_are_not_skipped(home, project, sandboxed):
     sh("git init -q; echo '[' >>.git/config", project)
     assert output(sandboxed("git -C / config user.name", "--git", "hidden")) == "Test Name\n"
