@@ -48,6 +48,19 @@ class Place:
         """Whether it has a built-in secret name, and nothing else keeps it from being read."""
         return self.state.suspect is not None and self.state.sure_rule.level < REDACTED
 
+    def is_like(self, other: "Place") -> bool:
+        """Whether `other.sibling` would give this very place."""
+        parent = self.parent
+        is_plain = type(self) is Place and self.rule is self.state.rule
+        if not (is_plain and parent and parent.parent) or parent.folds:
+            return False
+        return parent is other.parent and (self.state, self.granted) == (other.state, other.granted)
+
+    def sibling(self, name: str) -> "Place":
+        place = Place(self.parent, f"{self.path.rpartition('/')[0]}/{name}", self.state)
+        place.granted = self.granted
+        return place
+
     def at_least(self, other: "Place | None", relation: str) -> "Place":
         """This path, at the level of another name for its file if that is stricter."""
         if other is None or other.level <= self.level:

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from policyfs.fs.tree.nodes import MANY_NODES
 from tests.fs.calls import opened, outcome, repeating, replace
 from tests.fs.daemons import stopped
 from tests.support import daemon_pid, eventually, sh, snapshot, write_tree
@@ -117,6 +118,54 @@ def test_an_open_sees_the_new_file_while_the_old_is_held_open(sides):
             replace(host / "f", str(number))
             time.sleep(number % 10 / 20_000)  # to meet the watcher at each step of its work
             assert (view / "f").read_text() == str(number)
+
+
+def test_each_of_a_files_many_names_follows_the_host(mount, root):
+    write_tree(root, {"0/f": "shared", "secrets/": ""})
+    view = mount(root, levels={"secrets": "hidden", "frozen": "read_only"})
+    for number in map(str, range(1, 60)):
+        (view / number).mkdir()
+        os.link(view / "0/f", view / number / "f")
+    assert (view / "59/f").stat().st_nlink == 60
+    for number in map(str, range(20, 60)):
+        time.sleep(0.012)  # until no event is left to read
+        assert (view / number / "f").read_text() == "shared"
+        (replace_folder, replace)[int(number) % 2](root / number / "f", number)
+        assert (view / number / "f").read_text() == number
+    (root / "7").rename(root / "frozen")
+    assert outcome((view / "3/f").write_text, "changed") == "EACCES"
+    (root / "8").rename(root / "secrets/8")
+    assert outcome((view / "3/f").read_text) == "ENOENT"
+
+
+def test_a_link_is_judged_by_what_has_just_replaced_a_folder_on_its_way(mount, root):
+    view = mount(write_tree(root, {"secrets/f": "SECRET"}), levels={"secrets": "hidden"})
+    for number in map(str, range(20)):
+        write_tree(root, {f"{number}/f": "open"})
+        (root / f"link{number}").symlink_to(f"{number}/f")
+        time.sleep(0.012)
+        assert (view / f"link{number}").read_text() == "open"
+        (root / number).rename(root / f"old{number}")
+        (root / number).symlink_to("secrets")
+        assert outcome(os.readlink, view / f"link{number}") == "ENOENT"
+
+
+def test_files_in_a_large_tree_keep_their_levels_and_follow_moves(mount, root):
+    files = {f"d{folder}/f{number}": "" for folder in range(13) for number in range(1000)}
+    write_tree(root, files | {"d4/a.ro": "kept", "d1/b": "b", "d2/c": "c", "d3/denied": ""})
+    rego = 'allow if [input.operation, endswith(input.path, "denied")] != ["readFile", true]'
+    view = mount(root, levels={"*.ro": "read_only", "moved/c": "hidden"}, rego=rego)
+    assert int(sh("find -type f -size -1 | wc -l", view)) == len(files) + 1 > MANY_NODES
+    for _ in range(2):
+        assert (view / "d1/b").read_text() == "b"
+        assert outcome((view / "d4/a.ro").write_text, "") == "EACCES"
+        assert (view / "d3/f1").read_text() == ""
+        assert outcome((view / "d3/denied").read_text) == "EACCES"
+    (view / "d1").rename(view / "renamed")
+    (view / "renamed/f5").write_text("five")
+    assert (root / "renamed/f5").read_text() == "five"
+    (root / "d2").rename(root / "moved")
+    eventually(lambda: (view / "moved/f9").exists() and not (view / "moved/c").exists())
 
 
 def test_an_open_sees_that_the_host_replaced_one_of_two_names(sides):

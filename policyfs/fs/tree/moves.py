@@ -108,9 +108,9 @@ class Moves:
         """
         while self.recent and self.recent[0].until < time.monotonic() and self._notifier.idle:
             self.recent.popleft()
-        folder = node if isinstance(node, Folder) else node.names[0].folder if node.names else None
+        folders = [node] if isinstance(node, Folder) else [name.folder for name in node.names]
         for move in self.recent:
-            if folder and thread not in move.refused and _is_above(move.folder, folder):
+            if thread not in move.refused and any(_is_above(move.folder, at) for at in folders):
                 move.refused.add(thread)
                 return True
         return False

@@ -42,13 +42,13 @@ class Node:
         "names",
         "opens",
         "packed_name",
-        "siblings",
+        "sibling",
         "size",
         "stamp",
     )
 
     packed_name: bytes  # these two stand for `names` in packed.py
-    siblings: object
+    sibling: Name
 
     def __init__(self, node_id: int, key: int | None, kind: int) -> None:
         self.id = node_id

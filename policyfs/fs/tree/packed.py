@@ -1,21 +1,10 @@
-"""Halves the memory of an idle file in a large tree: it keeps only what its place is made from."""
+"""Halves the memory of an idle file in a large tree: it shares the place of a sibling."""
 
 from collections.abc import Mapping
 from stat import S_IFREG
-from typing import NamedTuple, cast
+from typing import cast
 
-from policyfs.fs.tree.nodes import MANY_NODES, Folder, Name, Node
-from policyfs.policy.classifier import Place
-from policyfs.policy.rules.matcher import State
-
-
-class _Siblings(NamedTuple):
-    """What most files in one folder have in common."""
-
-    folder: Folder
-    parent: Place
-    state: State
-    granted: int
+from policyfs.fs.tree.nodes import MANY_NODES, Name, Node
 
 
 class _Packed(Node):
@@ -25,12 +14,11 @@ class _Packed(Node):
 
     @property
     def names(self) -> tuple[Name, ...]:  # type: ignore[override]
-        folder, parent, state, granted = cast(_Siblings, self.siblings)
-        name = self.packed_name
-        place = Place(parent, f"{parent.path}/{name.decode('utf-8', 'surrogateescape')}", state)
-        place.granted = granted
+        folder, _, like = self.sibling
+        place = like.sibling(self.packed_name.decode("utf-8", "surrogateescape"))
         self.__class__ = cast(type[_Packed], Node)
-        self.siblings, self.names = None, (Name(folder, name, place),)  # type: ignore[misc]
+        del self.sibling
+        self.names = (Name(folder, self.packed_name, place),)  # type: ignore[misc]
         return self.names
 
 
@@ -38,25 +26,25 @@ class Packer:
     def __init__(self, nodes: Mapping[int, Node]) -> None:
         self._nodes = nodes
         self._has_begun = False
-        self._last: _Siblings | None = None
+        self._sibling: Name | None = None
 
     def rest(self, node: Node) -> None:
         """After a request, which may be the last for this file."""
         if len(self._nodes) > MANY_NODES:
-            earlier, self._has_begun = () if self._has_begun else self._nodes.values(), True
-            for each in (*earlier, node):
+            for each in (node,) if self._has_begun else self._nodes.values():
                 self._pack(each)
+            self._has_begun = True
 
     def _pack(self, node: Node) -> None:
         if type(node) is not Node or node.opens or len(node.names) != 1:
             return
         folder, name, place = node.names[0]
-        parent = place.parent
-        if type(place) is not Place or not parent or not parent.parent or parent.folds:
-            return  # its level or its path does not follow from the rest
-        if (siblings := (folder, parent, place.state, place.granted)) != self._last:
-            self._last = _Siblings(*siblings)
-        node.siblings, node.packed_name, node.names = self._last, name, ()
+        sibling = self._sibling
+        if not (sibling and sibling.folder is folder and place.is_like(sibling.place)):
+            if not place.is_like(place):
+                return
+            sibling = self._sibling = Name(folder, name, place.sibling(place.name))
+        node.sibling, node.packed_name, node.names = sibling, name, ()
         if node.kind == S_IFREG:
             node.last = node.attributes = None
         node.__class__ = _Packed

@@ -107,10 +107,15 @@ class Tree:
     def drop(self, folder: Folder, name: bytes) -> None:
         """For a name that changed behind the kernel's back.
 
-        The file's other names go too: a request by the old name would otherwise reach it by those.
+        The other names of the file, or of the files in the folder, go too. A request by the old
+        name would otherwise reach it by those.
         """
         self._notifier.drop_listing(folder)
         node = folder.children.get(name)
+        for inner in self.table.folders_below(node) if isinstance(node, Folder) else ():
+            for file in list(inner.children.values()):
+                if len(file.names) > 1:
+                    self.drop_node(file)
         for above, each, _ in node.names if node else ():
             self.table.detach(above, each)
             self._notifier.drop_name(above, each)
