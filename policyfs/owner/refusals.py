@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from policyfs.policy.classifier import Place
 from policyfs.policy.decision import Denied
 from policyfs.policy.gate import Gate
+from policyfs.policy.links import follow
 
 # Each use that is refused although the level allows it, and the reason.
 Refusals = tuple[tuple[str, str], ...]
@@ -23,7 +24,7 @@ def refusals(gate: Gate, place: Place, is_folder: bool, link_text: str | None) -
         if is_folder:
             gate.list(place)
         elif link_text is not None:
-            gate.read_link(place, link_text)
+            gate.read_link(place, follow(gate.classifier, place.parent, link_text))
         else:
             gate.open(place, os.O_RDONLY)
 

@@ -4,10 +4,10 @@ import os
 from stat import S_ISLNK, S_ISREG
 from typing import NoReturn
 
-from policyfs.policy import links
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, Verdict
 from policyfs.policy.levels import HIDDEN, NORMAL, Level
+from policyfs.policy.links import Links, Route, follow
 from policyfs.policy.names import fold, is_deceptive, is_windows_alias
 from policyfs.policy.policy import Policy
 from policyfs.policy.rego.chain import Refusal
@@ -27,7 +27,7 @@ class Checks:
         self.policy = policy
         self.classifier = classifier
         self.allowed: list[Decision] | None = None  # set to a list to collect what is allowed
-        self.route = links.Follower(classifier).route
+        self.links = Links(classifier)
         self._disk = classifier.disk
         self._chain = policy.chain
         self._fixed = policy.fixed_paths()
@@ -153,7 +153,7 @@ class Checks:
             self._deny(operation, place, "outside", "it leads outside the roots")
 
     def _check_link_target(self, operation: str, link: Place, text: str) -> Place:
-        route = self.route(link, text)
+        route = follow(self.classifier, link.parent, text)
         if route.place.level > NORMAL:
             self._refuse_level(operation, link.at_least(route.place, "leads to"), route.end, True)
         self._check_no_secret_name(operation, link, route.end, *route.links)
@@ -187,7 +187,7 @@ class Checks:
             or link.state.restricts_more_below(end.state, at_any_depth=not to_file)
         )
 
-    def _check_links_passed(self, route: links.Route) -> None:
+    def _check_links_passed(self, route: Route) -> None:
         """Following a link reveals where it leads."""
         for link in route.links:
             if self.classifier.roots.contain(link.path):

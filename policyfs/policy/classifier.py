@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from stat import S_ISDIR, S_ISLNK
 from typing import Protocol
 
@@ -84,6 +84,16 @@ class _Imagined(Place):
     folds_above: bool
 
 
+class Known:
+    """What is surely so at this moment, by path, because a change would have sent an event."""
+
+    __slots__ = ("folders", "links")
+
+    def __init__(self) -> None:
+        self.folders: dict[str, Place] = {}  # watched, as are all above them
+        self.links: dict[str, object] = {}  # for links.py; emptied at any change
+
+
 class Repositories(Protocol):
     """What decisions need to know about git folders. `policyfs.git` provides it."""
 
@@ -118,7 +128,7 @@ class Classifier:
         self.marks_applied = 0  # the edition that the places kept by the daemon reflect
         self.search: LinkSearch | None = None
         self.by_content: Callable[[Place], Place] = lambda place: place
-        self.known_folders: Callable[[], Mapping[str, Place]] = dict  # that are surely there now
+        self.known: Callable[[], Known] = Known
         self._lock = threading.Lock()
         self._joins: dict[str, State] = {}
         self._last_join = 0

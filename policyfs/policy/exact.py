@@ -53,7 +53,8 @@ def require(gate: Gate, request: Request, walk: Walk = _FROM_THE_TOP) -> tuple[P
             gate.list(place)
         case "readlink":
             gate.reach(place)
-            gate.read_link(place, gate.classifier.disk.link_text(place.path) or place.name)
+            text = gate.classifier.disk.link_text(place.path) or place.name
+            gate.read_link(place, links.follow(gate.classifier, place.parent, text))
         case "readFile":
             gate.read_as(place, request.encoding)
         case "writeFile":

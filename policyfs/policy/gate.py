@@ -9,12 +9,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from stat import S_IRUSR, S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID, S_IXUSR
 
-from policyfs.policy import links
 from policyfs.policy.checks import GRANTS, READ, STAT, Checks
 from policyfs.policy.classifier import Classifier, Place
 from policyfs.policy.decision import Decision, Denied, StatDetail, Verdict
 from policyfs.policy.disk import MAX_PATH_BYTES
 from policyfs.policy.levels import HIDDEN, NORMAL, PROTECTED, READ_ONLY, REDACTED, Level, Rule
+from policyfs.policy.links import Route
 from policyfs.policy.permits import (
     ChangePermit,
     CreatePermit,
@@ -70,8 +70,8 @@ class Gate(Checks):
             return place
         if place.state.asks_content:
             place = self.secrets.judge_again(place, found)
-        if S_ISLNK(found.st_mode) and (text := self._disk.link_text(place.path)) is not None:
-            place = place.at_least(self.route(place, text).place, "leads to")
+        if S_ISLNK(found.st_mode) and (link := self.links.read(place)):
+            place = place.at_least(link.route.place, "leads to")
         if found.st_nlink > 1 and not S_ISDIR(found.st_mode):
             own, place = place, place.at_least(self.strictest_name(found), "same file as")
             if place is not own and place.level is REDACTED:
@@ -239,13 +239,11 @@ class Gate(Checks):
         self._require("readdir", self.prepared(folder, listing=True), REDACTED)
         return ListPermit(SEAL, folder)
 
-    def read_link(self, link: Place, text: str) -> links.Route:
-        route = self.route(link, text)
+    def read_link(self, link: Place, route: Route) -> None:
         self._require("readlink", link.at_least(route.place, "leads to"), REDACTED)
         self._check_links_passed(route)
         if self.policy.options.symlinks == "inside":
             self._check_inside_roots("readlink", link, route.end)
-        return route
 
     # Opening
 
@@ -470,7 +468,7 @@ class Gate(Checks):
         self._check_level("copyFile", target, NORMAL, creating=True)
         self._check_chain("copyFile", source, target)
 
-    def arrive(self, operation: str, route: links.Route) -> None:
+    def arrive(self, operation: str, route: Route) -> None:
         """For a path that the asker has us resolve."""
         if route.place.level < PROTECTED:
             self._check_links_passed(route)

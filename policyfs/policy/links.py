@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from policyfs.linux import paths
-from policyfs.policy.classifier import Classifier, Place
+from policyfs.policy.classifier import Classifier, Known, Place
 from policyfs.policy.levels import HIDDEN, PROTECTED, Rule
 from policyfs.policy.waiting import request
 
+_MAX_REMEMBERED = 5000
 _UNSEARCHABLE = Rule(HIDDEN, "policyfs", "a folder on the way cannot be searched")
 
 
@@ -17,12 +18,18 @@ class Route(NamedTuple):
     left_roots: bool
     links: list[Place]
     blocked: PermissionError | None = None  # the way could go on from there to anything
+    is_watched: bool = False  # at every step
 
     @property
     def place(self) -> Place:
         """The end, at the level of the strictest link on the way."""
         strictest = max(self.links, key=lambda link: link.level, default=None)
         return self.end.at_least(strictest, "reached as")
+
+
+class Link(NamedTuple):
+    text: str
+    route: Route
 
 
 def follow(
@@ -46,24 +53,42 @@ def follow(
         place = Place(
             place.parent, place.path, classifier.matcher.raised(place.state, _UNSEARCHABLE)
         )
-    return Route(place, walk.left_roots, list(walk.links.values()), walk.blocked)
+    is_watched = walk.is_watched and not (walk.left_roots or walk.blocked)
+    return Route(place, walk.left_roots, list(walk.links.values()), walk.blocked, is_watched)
 
 
-class Follower:
-    """One request follows the same link to judge it, to measure it and to read it."""
+class Links:
+    """Reads and follows the links that exist, which a program such as Node does all the time."""
 
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
-        self._last: tuple[object, tuple[object, ...], Route] | None = None
+        self._last: tuple[object, tuple[str, int], Link] | None = None  # within one request
 
-    def route(self, link: Place, text: str) -> Route:
-        asked, last = (link.path, text, self._classifier.edition), self._last
+    def read(self, place: Place) -> Link | None:
+        classifier, last = self._classifier, self._last
+        asked = place.path, classifier.edition
         if last and last[0] is request.current and last[1] == asked:
             return last[2]
-        route = follow(self._classifier, link.parent, text)
+        known = classifier.known()
+        link = cast(Link | None, known.links.get(place.path))
+        if link is None:
+            if (text := classifier.disk.link_text(place.path)) is None:
+                return None
+            link = Link(text, follow(classifier, place.parent, text))
+            if link.route.is_watched and _is_watched(place, known):
+                if len(known.links) >= _MAX_REMEMBERED:
+                    known.links.clear()
+                known.links[place.path] = link
         if request.current:
-            self._last = request.current, asked, route
-        return route
+            self._last = request.current, asked, link
+        return link
+
+
+def _is_watched(place: Place, known: Known) -> bool:
+    """Whether neither its file nor its level can change with no event."""
+    folder = place.parent
+    is_heard = folder is not None and folder.path in known.folders and not folder.folds
+    return is_heard and not place.state.asks_content
 
 
 class _Walk:
@@ -73,13 +98,14 @@ class _Walk:
         self.top = start  # the highest of the start's folders that was needed so far
         self.links: dict[str, Place] = {}
         self.left_roots = False
+        self.is_watched = True
         self.closed: Place | None = None  # no `..` leads back out of it
         self.blocked: PermissionError | None = None
         self._classifier = classifier
         self._entering = entering
         self._places = {start.path: start}
         self._closed_at = ""
-        self._known = classifier.known_folders()
+        self._known = classifier.known()
 
     def place(self, path: str) -> Place:
         """For a step that was taken, or a folder above the start."""
@@ -99,7 +125,9 @@ class _Walk:
         self.left_roots = self.left_roots or not self._classifier.roots.contain(above.path)
         if self._entering:
             self._entering(above)
-        place = self._places[path] = self._known.get(path) or self._classifier.child(above, name)
+        place = self._known.folders.get(path) or self._classifier.child(above, name)
+        self._places[path] = place
+        self.is_watched = self.is_watched and _is_watched(place, self._known)
         if place.level >= PROTECTED:
             self.closed, self._closed_at = place, path
         return place
@@ -112,7 +140,7 @@ class _Walk:
         if not self.closed and path == roots.mountpoint:
             return None  # the list of several roots
         place = self.step(path)
-        if place is None or self.closed or self.blocked or path in self._known:
+        if place is None or self.closed or self.blocked or path in self._known.folders:
             return None
         try:
             text = self._classifier.disk.link_text(place.path)

@@ -143,8 +143,9 @@ def test_a_link_is_judged_by_what_has_just_replaced_a_folder_on_its_way(mount, r
     for number in map(str, range(20)):
         write_tree(root, {f"{number}/f": "open"})
         (root / f"link{number}").symlink_to(f"{number}/f")
-        time.sleep(0.012)
-        assert (view / f"link{number}").read_text() == "open"
+        for _ in range(2):  # the second time, the way is remembered
+            time.sleep(0.012)
+            assert (view / f"link{number}").read_text() == "open"
         (root / number).rename(root / f"old{number}")
         (root / number).symlink_to("secrets")
         assert outcome(os.readlink, view / f"link{number}") == "ENOENT"

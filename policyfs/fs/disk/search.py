@@ -12,13 +12,12 @@ import select
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
-from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
+from collections.abc import Callable, Collection
+from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG, S_ISREG
 from typing import NamedTuple
 
 from policyfs.fs.disk import inotify
 from policyfs.fs.disk.beneath import READ_FOLDER
-from policyfs.fs.disk.handles import Pin
 from policyfs.fs.disk.hard_links import GONE, HardLinks
 from policyfs.fs.disk.inotify import Inotify
 from policyfs.fs.disk.probe import SHORTAGES, Probe, is_folder
@@ -93,18 +92,19 @@ class Search:
                 wait_for(self, self.finish)
             self._caught_up_for = request.current or object()
 
-    def look_at_new_file(self, place: Place, file: Pin) -> os.stat_result:
+    def look_at_new_file(self, place: Place, look: Callable[[], os.stat_result]) -> os.stat_result:
         """For one that the mount has just made. Its event then needs no second look at the disk.
 
         Had the host put something else there, the file would have no name or a further event.
         """
         if not (self._inotify.has_events() and self._lock.acquire(blocking=False)):
-            return file.stat()
+            return look()
         try:
             steps, before = self._steps, len(self._steps)
             only_event = self._take_events() == 1
-            found = file.stat()
-            is_plain = found.st_nlink == 1 and not place.level and not place.state.asks_content
+            found = look()
+            is_plain = S_ISREG(found.st_mode) and found.st_nlink
+            is_plain = is_plain and not (place.level or place.state.asks_content)
             if only_event and is_plain and len(steps) == before + 1 and steps[-1][0] == place.path:
                 steps.pop()
             return found

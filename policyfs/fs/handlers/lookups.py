@@ -119,17 +119,19 @@ def _attributes_of(fs: Context, node: Node) -> Entry:
 
 def readlink(fs: Context, node_id: int) -> bytes:
     node, gate = fs.nodes[node_id], fs.gate
-    places = [name.place for name in node.names] or fs.tree.places(node)
+    places = fs.tree.places(node)
     gate.reach(places[0])
-    if len(places) > 1:
+    if len(node.names) > 1:
         fs.entries.confirm(node, fs.probe.stat(places[0].path))
-    text = fs.probe.link_text(places[0].path)
-    if text is None:
-        fs.tree.drop_node(node)
-        raise stale()
-    routes = [gate.read_link(gate.existing(place)[0], text) for place in places]
-    pairs = zip(node.names, routes, strict=True)
-    shown, *others = {fs.attributes.link_text(name.folder, text, route) for name, route in pairs}
+    texts = set()
+    for folder, _, place in node.names:
+        effective = gate.existing(place)[0]
+        if (link := gate.links.read(effective)) is None:
+            fs.tree.drop_node(node)
+            raise stale()
+        gate.read_link(effective, link.route)
+        texts.add(fs.attributes.link_text(folder, link))
+    shown, *others = texts
     if others:  # one link in two folders: the text for one could leave the mount from the other
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     return shown

@@ -130,9 +130,12 @@ def _made_by_name(
     detail: StatDetail,
     linked: Node | None = None,
 ) -> Entry:
-    found = fs.probe.stat(place.path)
-    if found is None:
-        raise OSError(errno.ENOENT, "the host has removed it already")
+    def look() -> os.stat_result:
+        if (found := fs.probe.stat(place.path)) is None:
+            raise OSError(errno.ENOENT, "the host has removed it already")
+        return found
+
+    found = fs.search.look_at_new_file(place, look) if linked else look()
     return made(fs, folder, name, place, found, detail, linked)[1]
 
 

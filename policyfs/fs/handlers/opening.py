@@ -108,7 +108,7 @@ def create(fs: Context, request: Request, name: bytes, flags: int, mode: int, um
         raise stale() from None
     if place.state.asks_content:
         file.guard = fs.gate.secrets.guard(place)
-    found = fs.search.look_at_new_file(place, file)
+    found = fs.search.look_at_new_file(place, file.stat)
     node, entry = names.made(fs, folder, name, place, found, detail)
     return entry + _register(fs, node, file, found.st_mode, keep_cache=False)
 

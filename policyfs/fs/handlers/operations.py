@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import FUSEError, RequestContext, StatvfsData
 
-from policyfs.fs.handlers import contents, listings, lookups, metadata
+from policyfs.fs.handlers import contents, listings, metadata
 from policyfs.fs.handlers.context import Context
 from policyfs.fs.handlers.questions import PREFIX, Questions
 from policyfs.fs.kernel import protocol
@@ -18,7 +18,7 @@ from policyfs.fs.kernel.pyfuse3_session import Session
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OPCODES = "STATFS ACCESS FSYNC FSYNCDIR SETXATTR LISTXATTR REMOVEXATTR"
+_OPCODES = "STATFS FSYNC FSYNCDIR SETXATTR LISTXATTR REMOVEXATTR"
 _STATFS_FIELDS = "bsize frsize blocks bfree bavail files ffree favail namemax"
 # At most, and before read-ahead pauses. A release that had to queue would keep its locks.
 _BACKGROUND_REQUESTS = (256, 192)
@@ -78,9 +78,6 @@ class Operations(pyfuse3.Operations):
         )
         self._on_live()
         return bytes(reply)
-
-    async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
-        return self._call(lookups.access, self._fs, inode, mode)
 
     async def statfs(self, ctx: RequestContext) -> StatvfsData:
         real, answer = self._call(self._fs.probe.statfs), StatvfsData()

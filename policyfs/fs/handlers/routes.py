@@ -4,6 +4,7 @@ These are the ones that pyfuse3 has no handler or no flags for, and all on names
 The others go through pyfuse3 (operations.py).
 """
 
+import errno
 from collections.abc import Callable
 from functools import partial
 from struct import Struct
@@ -57,6 +58,11 @@ def direct_routes(fs: Context) -> dict[int, Route]:
 
     def readlink(request: Request, _: Message) -> bytes:
         return lookups.readlink(fs, request.node)
+
+    def access(request: Request, message: Message) -> bytes:
+        if not lookups.access(fs, request.node, *_flags(message)):
+            raise OSError(errno.EACCES, "not accessible")
+        return b""
 
     def mkdir(request: Request, message: Message) -> bytes:
         return names.mkdir(fs, request, bytes(message[BODY + 8 : -1]), *_mkdir_in(message))
@@ -137,6 +143,7 @@ def direct_routes(fs: Context) -> dict[int, Route]:
         Opcode.GETATTR: getattr_,
         Opcode.SETATTR: setattr_,
         Opcode.READLINK: readlink,
+        Opcode.ACCESS: access,
         Opcode.MKDIR: mkdir,
         Opcode.MKNOD: mknod,
         Opcode.SYMLINK: symlink,

@@ -38,7 +38,7 @@ class Attributes:
     def __init__(self, gate: Gate, probe: Probe, nodes: Sized) -> None:
         self._nodes = nodes
         self._classifier, self._probe = gate.classifier, probe
-        self._route = gate.route
+        self._links = gate.links
         self._rewrites_links = gate.policy.options.symlinks != "as_written"
         self._answers_last = gate.policy.chain is None or gate.policy.chain.stable
         self._uid, self._gid = os.geteuid(), os.getegid()
@@ -80,8 +80,8 @@ class Attributes:
                     link_count = 1  # not known, as on btrfs
                 elif link_count > 2:
                     link_count = self._links_shown(node, link_count)
-            elif kind == S_IFLNK and self._rewrites_links and folder is not None:
-                size = self._link_size(folder, place) or size
+            elif kind == S_IFLNK and folder and (link := self._links.read(place)):
+                size = len(self.link_text(folder, link))
             blocks, device = found.st_blocks, found.st_rdev
             if place.level:
                 mode &= ~0o222
@@ -146,14 +146,9 @@ class Attributes:
             folder.hidden_folders = (count, now + (UNWATCHED if folder.watch is None else WATCHED))
         return max(2, link_count - folder.hidden_folders[0])
 
-    def link_text(self, folder: Folder, text: str, route: links.Route) -> bytes:
+    def link_text(self, folder: Folder, link: links.Link) -> bytes:
+        text = link.text
         if self._rewrites_links:
             shown_at = "/" + os.fsdecode(b"/".join(folder.names_from_top()))
-            text = links.text_in_mount(self._classifier, text, route, shown_at)
+            text = links.text_in_mount(self._classifier, text, link.route, shown_at)
         return os.fsencode(text)
-
-    def _link_size(self, folder: Folder, link: Place) -> int | None:
-        text = self._probe.link_text(link.path)
-        if text is None:
-            return None
-        return len(self.link_text(folder, text, self._route(link, text)))

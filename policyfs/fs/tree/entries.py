@@ -110,7 +110,7 @@ class Entries:
             self._notifier.drop_attributes(node)
 
     def _keeps_names(self, node: Node) -> bool:
-        heard = self._watches.heard_folders()
+        heard = self._watches.known().folders
         for folder, _, place in node.names:
             if folder.place.path not in heard or folder.place.folds:
                 found = self._probe.stat(place.path)

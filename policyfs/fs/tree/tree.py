@@ -2,7 +2,6 @@
 
 import errno
 import os
-from collections.abc import Mapping
 from stat import S_IFDIR
 
 from policyfs.fs.disk.probe import Probe
@@ -10,7 +9,7 @@ from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.kernel.protocol import ROOT_ID
 from policyfs.fs.tree.nodes import WATCHED, Folder, Node, NodeTable
 from policyfs.fs.tree.watches import Watches
-from policyfs.policy.classifier import Place
+from policyfs.policy.classifier import Known, Place
 from policyfs.policy.gate import Gate
 from policyfs.policy.waiting import request
 
@@ -42,11 +41,11 @@ class Tree:
             self.top.timeout = WATCHED if watches.answers_last else 0
             watches.top = self.top.place
         self.table.add(self.root)
-        self._classifier.known_folders = self._known_folders
+        self._classifier.known = self._known
 
-    def _known_folders(self) -> Mapping[str, Place]:
+    def _known(self) -> Known:
         is_settled = self._classifier.marks_applied == self._classifier.edition
-        return self._watches.heard_folders() if is_settled and request.current else {}
+        return self._watches.known() if is_settled and request.current else Known()
 
     def folder(self, node_id: int) -> Folder:
         folder = self.nodes[node_id]

@@ -44,7 +44,7 @@ class Watcher:
         self._notifier = notifier
         self._watches = watches
         self._tree = tree
-        self._marks_applied = gate.classifier.edition
+        gate.classifier.marks_applied = gate.classifier.edition
         self._trim_at = MAX_NODES
 
     def catch_up(self) -> None:
@@ -80,6 +80,7 @@ class Watcher:
     def _apply_events(self) -> None:
         tree, watched, note = self._tree, self._watches.folders, self.changes.note_event
         self._probe.own_mounts.refresh()
+        self._watches.forget_links()
         changed: _Changed = defaultdict(dict)
         moved: dict[tuple[Folder, bytes], int] = defaultdict(int)  # folders' old and new names
         by_host = False
@@ -139,12 +140,13 @@ class Watcher:
         self._probe.own_mounts.refresh()
         if self.changes.has_notes and not self._watches.inotify.has_events():
             self.changes.end_batch()  # of changes in folders that are not watched
-        marked = self._gate.classifier.mark_history
-        if self._marks_applied < len(marked):
-            fresh = [fold(path) for path in marked[self._marks_applied :]]
-            self._marks_applied += len(fresh)
-            self.moves.relocate(tree.root, lambda each: _is_related(fold(each.place.path), fresh))
-            self._gate.classifier.marks_applied = self._marks_applied
+        classifier = self._gate.classifier
+        if fresh := [fold(path) for path in classifier.mark_history[classifier.marks_applied :]]:
+            self._watches.forget_links()
+            try:
+                self.moves.relocate(tree.root, lambda at: _is_related(fold(at.place.path), fresh))
+            finally:
+                classifier.marks_applied += len(fresh)
         if self._watches.absent_names > MAX_ABSENT_NAMES:
             for folder in tree.table.folders_below(tree.root):
                 self._watches.forget_absent(folder)

@@ -1,14 +1,13 @@
 """Which folders inotify watches for us. Only there may the kernel remember things for long."""
 
 import os
-from collections.abc import Mapping
 
 from policyfs.fs.disk import inotify
 from policyfs.fs.disk.inotify import Inotify
 from policyfs.fs.disk.probe import Probe
 from policyfs.fs.kernel.notifier import Notifier
 from policyfs.fs.tree.nodes import UNWATCHED, WATCHED, Folder
-from policyfs.policy.classifier import Place
+from policyfs.policy.classifier import Known, Place
 
 _EVENTS = inotify.MODIFY | inotify.ATTRIB | inotify.CLOSE_WRITE | inotify.NAME_EVENTS
 
@@ -20,7 +19,7 @@ class Watches:
         self.answers_last = answers_last  # the policy gives the same answer each time
         self.absent_names = 0  # that the kernel remembers
         self.top: Place | None = None  # the made-up folder above several roots
-        self._heard: dict[str, Place] = {}
+        self._known = Known()
         self._notifier = notifier
         self._overlay = probe.beneath.overlay
 
@@ -42,18 +41,23 @@ class Watches:
     def place(self, folder: Folder, place: Place) -> None:
         """Gives a folder its place, after those above it."""
         self._unhear(folder)
+        heard = self._known.folders
         folder.place, above = place, folder.names[0].folder.place if folder.names else None
-        is_reached = above is None or self._heard.get(above.path) is above or above is self.top
+        is_reached = above is None or heard.get(above.path) is above or above is self.top
         if is_reached and folder.timeout == WATCHED and not place.state.asks_content:
-            self._heard[place.path] = place
+            heard[place.path] = place
 
-    def heard_folders(self) -> Mapping[str, Place]:
-        """Those in and above which no name has changed, unless the node table shows it."""
-        return {} if self.inotify.has_events() else self._heard
+    def known(self) -> Known:
+        """In and above its folders no name has changed, unless the node table shows it."""
+        return Known() if self.inotify.has_events() else self._known
+
+    def forget_links(self) -> None:
+        self._known.links.clear()
 
     def _unhear(self, folder: Folder) -> None:
-        if self._heard.get(folder.place.path) is folder.place:
-            del self._heard[folder.place.path]
+        if self._known.folders.get(folder.place.path) is folder.place:
+            del self._known.folders[folder.place.path]
+            self.forget_links()
 
     def remove(self, folder: Folder) -> None:
         self.absent_names -= len(folder.missing)
