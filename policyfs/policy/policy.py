@@ -10,8 +10,7 @@ from policyfs.policy.documents import Located, read_text
 from policyfs.policy.levels import READ_ONLY, PolicyError
 from policyfs.policy.options import Options
 from policyfs.policy.project import LevelFiles
-from policyfs.policy.project_rego import extend_chain
-from policyfs.policy.rego.chain import Chain
+from policyfs.policy.project_rego import extend_chain, files_of
 from policyfs.policy.rego.config import is_inline, load_chain
 from policyfs.policy.roots import Roots
 from policyfs.policy.rules import builtin
@@ -38,22 +37,36 @@ class Policy:
         has_rules = is_explicit or bool(files.projects or self._ignoring)
         self.enabled = has_rules or not options.allow_secrets
 
-        ignoring = {path: [*_load_ignore_file(path, at)] for path, at in self._ignoring.items()}
-        built_in = self._builtin_rules()
-
-        def matcher_without(left_out: LevelFile | None) -> Matcher:
-            real = left_out and os.path.realpath(left_out.path)
-            kept = (file for file in files if os.path.realpath(file.path) != real)
-            rules = [rule for file in kept for rule in file.rules]
-            its_own = {*map(os.path.normpath, left_out.ignore_files if left_out else ())}
-            others = (ignoring[path] for path in ignoring if path not in its_own)
-            lines = [each for loaded in others for each in loaded]
-            return Matcher([*rules, *built_in], anchors, self.roots.paths, lines)
-
-        self.matcher = matcher_without(None)
+        self.matcher = self._matcher_without(None, anchors)
+        given = files.given and os.path.realpath(files.given.path)
         for file in files.projects:
-            if named := [*file.ignore_files, *file.rego]:
-                _refuse_secrets_as_policy(file, named, self.chain, matcher_without(file))
+            if (file.ignore_files or file.rego) and os.path.realpath(file.path) != given:
+                self._refuse_secrets_as_policy(file, self._matcher_without(file, anchors))
+
+    def _matcher_without(self, left_out: LevelFile | None, anchors: list[str]) -> Matcher:
+        files = self._level_files
+        rules = [rule for file in files if file is not left_out for rule in file.rules]
+        rules += self._builtin_rules()
+        ignoring = dict(files.ignore_files(self.options.ignore_files, anchors, left_out))
+        return Matcher(rules, anchors, self.roots.paths, _load_ignore_files(ignoring))
+
+    def _refuse_secrets_as_policy(self, file: LevelFile, others: Matcher) -> None:
+        """With `.env` as an ignore file or as data, a refused name would confirm a guess at it."""
+        ignore_files = [os.path.normpath(path) for path in file.ignore_files]
+        rego = [os.path.normpath(path) for path in file.rego]
+        loaded = (path for path in files_of(self.chain) if is_within(path, *rego))
+        for path in (*ignore_files, *rego, *loaded):
+            names = path.split("/")[1:]
+            state = reduce(others.step, names, others.start)
+            if state.suspect:
+                raise PolicyError(f"{file.path}: {path} has the name of a secret")
+            if os.path.isdir(path) or (path.endswith(".rego") and path not in ignore_files):
+                continue
+            rule = max((state.rule, *(state.by_kind or ())[:1]), key=lambda rule: rule.level)
+            if rule.level > READ_ONLY:
+                raise PolicyError(f"{file.path}: {path} is {rule.level.label} ({rule})")
+            if ".git" in names or is_within(path, *self.private_paths()):
+                raise PolicyError(f"{file.path}: {path} is a file of git's or of policyfs's")
 
     def _builtin_rules(self) -> list[PatternRule]:
         options = self.options
@@ -118,24 +131,10 @@ class Policy:
         }
 
 
-def _load_ignore_file(path: str, folders: list[str]) -> Iterator[IgnoreFile]:
-    lines = parse_ignore_file(read_text(path), path)
-    return (IgnoreFile(folder, lines) for folder in folders)
-
-
-def _refuse_secrets_as_policy(
-    file: LevelFile, named: list[str], chain: Chain | None, others: Matcher
-) -> None:
-    """With `.env` as an ignore file or as data, a refused name would confirm a guess at it."""
-    named = [os.path.normpath(path) for path in named]
-    loaded = (path for each in (chain.evaluators if chain else ()) for path in each.files)
-    for path in (*named, *(path for path in loaded if is_within(path, *named))):
-        state = reduce(others.step, path.split("/")[1:], others.start)
-        if state.suspect:
-            raise PolicyError(f"{file.path}: {path} has the name of a secret")
-        rule = max((state.rule, *(state.by_kind or ())[:1]), key=lambda rule: rule.level)
-        if rule.level > READ_ONLY and os.path.isfile(path) and not path.endswith(".rego"):
-            raise PolicyError(f"{file.path}: it loads {path}, which is {rule.level.label} ({rule})")
+def _load_ignore_files(ignoring: dict[str, list[str]]) -> Iterator[IgnoreFile]:
+    for path, folders in ignoring.items():
+        lines = parse_ignore_file(read_text(path), path)
+        yield from (IgnoreFile(folder, lines) for folder in folders)
 
 
 def _way_to(path: str) -> set[str]:

@@ -35,10 +35,11 @@ class LevelFiles:
         return is_given or all(is_within(root, *folders) for root in roots)
 
     def ignore_files(
-        self, more: Iterable[str], roots: list[str]
+        self, more: Iterable[str], roots: list[str], without: LevelFile | None = None
     ) -> Iterator[tuple[str, list[str]]]:
         """Each applies from its own folder, and the owner's from elsewhere at each root too."""
-        for path in (path for file in self.projects for path in file.ignore_files):
+        projects = (file for file in self.projects if file is not without)
+        for path in (path for file in projects for path in file.ignore_files):
             yield os.path.normpath(path), [os.path.dirname(os.path.normpath(path))]
         for path in (*(self.given.ignore_files if self.given else ()), *more):
             folder = os.path.realpath(os.path.dirname(named(path)))

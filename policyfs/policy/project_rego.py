@@ -16,19 +16,19 @@ def extend_chain(
 
     Also returns the Rego files that are the owner's, and not a project's.
     """
-    owners = _files_of(chain)
+    owners = files_of(chain)
     for file in files:
         with Located(file.path):
             more = load_chain(None, file.rego, headers)
         if file is files.given:
-            owners += _files_of(more)
+            owners += files_of(more)
         else:
-            keep_to_project(file, _files_of(more))
+            keep_to_project(file, files_of(more))
         chain = _Both(chain, more, headers) if chain and more else chain or more
     return chain, owners
 
 
-def _files_of(chain: Chain | None) -> list[str]:
+def files_of(chain: Chain | None) -> list[str]:
     return [file for each in chain.evaluators for file in each.files] if chain else []
 
 

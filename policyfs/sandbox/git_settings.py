@@ -30,6 +30,8 @@ _COPIED_FILES = {
 _FILTER_COMMAND = r"(filter\..+)\.(clean|smudge|process)"
 _REFUSING_FILTER = "echo 'policyfs: this filter holds a credential, so it stays outside' >&2; false"
 _PATIENCE_SECONDS = 10
+_SUBMODULE_PATH = re.compile(r'(?mi)^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n]*[^"\s])')
+_MAX_CONFIG_BYTES = 1 << 20
 
 
 class _Setting(NamedTuple):
@@ -88,7 +90,7 @@ def carried(
     for root in map(os.path.realpath, roots):
         if not is_within(folder, root) and os.path.lexists(f"{root}/.git"):
             found += _callers_settings(root)
-        for submodule in _submodules_with_filters(f"{root}/.git/modules"):
+        for submodule in _submodules_with_filters(root):
             found += _callers_settings(submodule)
     required = list(_required_filters({each.key for each in found if each.value}))
     optional = {each.key for each in found if each.value != "true"}
@@ -97,14 +99,22 @@ def carried(
     return GitSettings(os.fsencode(config), files, overrides)
 
 
-def _submodules_with_filters(modules: str) -> Iterator[str]:
-    """Their git folders. A submodule's name may hold slashes, and it may have its own."""
-    for folder, below, files in os.walk(modules):
-        if "config" in files:
-            below[:] = {"modules"}.intersection(below)
-            with contextlib.suppress(*FAILURES):
-                if re.search(rb"(?i)filter|include", read(f"{folder}/config")):
-                    yield folder
+def _submodules_with_filters(worktree: str) -> Iterator[str]:
+    """Only those are worth a start of git."""
+    for named in set(_SUBMODULE_PATH.findall(_text_of(f"{worktree}/.gitmodules"))):
+        folder = os.path.normpath(f"{worktree}/{named}")
+        if folder != worktree and is_within(folder, worktree):
+            pointer = _text_of(f"{folder}/.git").removeprefix("gitdir:").strip()
+            config = os.path.normpath(os.path.join(folder, pointer or ".git", "config"))
+            if re.search("(?i)filter|include", _text_of(config)):
+                yield folder
+            yield from _submodules_with_filters(folder)
+
+
+def _text_of(path: str) -> str:
+    with contextlib.suppress(*FAILURES):
+        return os.fsdecode(read(path, _MAX_CONFIG_BYTES))
+    return ""
 
 
 def _required_filters(keys: Collection[str]) -> Iterator[tuple[str, str]]:

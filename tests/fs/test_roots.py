@@ -42,6 +42,18 @@ def test_a_volume_inside_a_root_can_go_and_come(tmp_path):
         assert outcome((view / "later/prod").read_text) == "ENOENT"
 
 
+@pytest.mark.parametrize(("covered", "other"), ["de", "ed"])
+def test_a_new_volume_parts_two_names_of_one_file(tmp_path, covered, other):
+    root = write_tree(tmp_path / "root", {"d/f": "shared", "e/": ""})
+    os.link(root / "d/f", root / "e/f")
+    with serving(tmp_path, "root", prefix=PRIVATE_NAMESPACE) as (daemon, view, base):
+        assert sh("cat d/f e/f", view) == "sharedshared"
+        enter = f"nsenter -t {daemon.pid} --user --mount --preserve-credentials"
+        sh(f"{enter} mount -t tmpfs none {root}/{covered}; echo new >root/{covered}/f", base)
+        sh(f"echo 1 >>{covered}/f; echo 2 >>{other}/f", view)
+        assert sh(f"cat {covered}/f {other}/f", base / "root") == "new\n1\nshared2\n"
+
+
 def test_the_folder_above_several_roots_cannot_be_changed(mount, tmp_path):
     write_tree(tmp_path, {"a/f": "", "b/": ""})
     view = mount(tmp_path / "a", tmp_path / "b")

@@ -189,7 +189,7 @@ def test_its_rego_cannot_load_a_file_from_elsewhere_as_data(root):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("credentials.json", "has the name of a secret"), ("prices.json", "which is protected")],
+    [("credentials.json", "has the name of a secret"), ("prices.json", "prices.json is protected")],
 )
 def test_its_rego_cannot_load_a_file_that_others_restrict(root, tmp_path, name, cause):
     write_tree(root, {f"policy/{name}": "{}"})
@@ -200,3 +200,14 @@ def test_its_rego_cannot_load_a_file_that_others_restrict(root, tmp_path, name, 
     assert done.returncode == 2 and cause in done.stderr
     (root / "policy" / name).rename(root / "policy/data.json")  # which only it hides
     assert policyfs("check", "-c", owners, root).returncode == 0
+
+
+def test_it_can_load_neither_gits_files_nor_what_the_owners_ignore_file_closes(root):
+    write_tree(root, {".git/config": "", ".aiignore": "prices.json\n", "policy/prices.json": "{}"})
+    write_rego(root / "policy/a.rego", "allow := true")
+    done = policyfs("check", write_project(root, ignore_files=[".git/config"]))
+    assert done.returncode == 2 and "config is a file of git's" in done.stderr
+    write_project(root, rego=["policy"], ignore_files=[".aiignore"])
+    assert policyfs("check", root).returncode == 0
+    done = policyfs("check", "--ignore-file", root / ".aiignore", root)
+    assert done.returncode == 2 and "prices.json is protected" in done.stderr

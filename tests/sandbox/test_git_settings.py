@@ -65,9 +65,12 @@ def test_a_repository_cannot_make_its_filter_optional(tmp_path, project, sandbox
     assert sh("git ls-files", repository) == ""
 
 
-def test_a_submodules_own_filter_is_required_too(tmp_path, project, sandboxed):
+@pytest.mark.parametrize("has_own_folder", [False, True])
+def test_a_submodules_own_filter_is_required_too(tmp_path, project, sandboxed, has_own_folder):
     library = write_tree(tmp_path / "library", {".gitattributes": "notes filter=scrub\n"})
     sh("git init -q; git add .; git commit -qm Start", library)
+    if has_own_folder:
+        sh(f"git clone -q {library} a/b", project)
     sh(f"git init -q; git -c protocol.file.allow=always submodule -q add {library} a/b", project)
     sh("git config filter.scrub.clean '~/scrub'; echo raw >notes", project / "a/b")
     assert sandboxed("cd a/b; git add notes").returncode == 128

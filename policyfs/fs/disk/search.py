@@ -87,7 +87,7 @@ class Search:
         self._in_use = True
         if link and link.parent and (link.parent.path in self._unwatched or not self._ahead):
             self._steps.append(_Step(link.path, None, S_IFLNK))
-        if self._steps or request.current is not self._caught_up_for:
+        if self._steps or self._lock.locked() or request.current is not self._caught_up_for:
             if self._is_behind() and not self._finish_quickly():
                 wait_for(self, self.finish)
             self._caught_up_for = request.current or object()

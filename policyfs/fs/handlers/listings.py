@@ -54,11 +54,11 @@ def readdir(fs: Context, node_id: int, offset: int, room: int) -> bytes:
         folder.kernel_has_listing = True
         fs.notifier.drop_listing(folder)
         return b""
-    if (names := folder.being_listed) and offset == _offset_after(names[-1]):
+    is_lost = not folder.names and folder is not fs.tree.root
+    if (names := folder.being_listed) and not is_lost and offset == _offset_after(names[-1]):
         folder.kernel_has_listing = True
         _end(fs, folder)
         return b""
-    is_lost = not folder.names and folder is not fs.tree.root
     try:
         reply = (_successors_names if is_lost else _records)(fs, folder, offset, room)
     except (Denied, OSError) as error:

@@ -87,8 +87,8 @@ class Entries:
     def confirm(self, node: Node, found: os.stat_result | None) -> os.stat_result:
         """Checks that what was found at a node's first name is still that node's file.
 
-        If not, a node that nobody holds open becomes the new file. For any other, ESTALE makes the
-        kernel look the name up again.
+        If not, a node with one name that nobody holds open becomes the new file. For any other,
+        ESTALE makes the kernel look the name up again.
         """
         if len(node.names) > 1 and not self._keeps_names(node):
             self._tree.drop_node(node)
@@ -98,7 +98,8 @@ class Entries:
         key, kind = self._table.key_of(found), S_IFMT(found.st_mode)
         if (key == node.key and kind == node.kind) or node is self._tree.root:
             return found
-        if kind != node.kind or kind == S_IFDIR or node.opens or node.key is None:
+        is_bound = node.opens or node.key is None or len(node.names) > 1
+        if kind != node.kind or kind == S_IFDIR or is_bound:
             self._tree.drop_node(node)
             raise stale()
         self._table.rekey(node, key)

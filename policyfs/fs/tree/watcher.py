@@ -57,7 +57,7 @@ class Watcher:
         self._guarded(self._tidy)
 
     def changed_behind_kernel(self, path: str) -> None:
-        """For the daemon's own trash and restore, which an unwatched folder would not report."""
+        """For what may send no event: a mount, and our own trash in an unwatched folder."""
         above, name = os.path.split(path)
         for folder in list(self._tree.table.folders_below(self._tree.root)):
             if folder.place.path == above:
@@ -138,6 +138,12 @@ class Watcher:
     def _tidy(self) -> None:
         tree = self._tree
         self._probe.own_mounts.refresh()
+        if self._watches.volumes is not (volumes := self._probe.own_mounts.others):
+            changed = {each.mountpoint for each in self._watches.volumes ^ volumes}
+            for path in filter(self._gate.classifier.roots.contain, changed):
+                self.changed_behind_kernel(path)
+            self._watches.forget_links()
+            self._watches.volumes = volumes
         if self.changes.has_notes and not self._watches.inotify.has_events():
             self.changes.end_batch()  # of changes in folders that are not watched
         classifier = self._gate.classifier

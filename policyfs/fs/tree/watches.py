@@ -19,6 +19,8 @@ class Watches:
         self.answers_last = answers_last  # the policy gives the same answer each time
         self.absent_names = 0  # that the kernel remembers
         self.top: Place | None = None  # the made-up folder above several roots
+        self.volumes = probe.own_mounts.others  # that the node table reflects
+        self._mounts = probe.own_mounts
         self._known = Known()
         self._notifier = notifier
         self._overlay = probe.beneath.overlay
@@ -49,7 +51,9 @@ class Watches:
 
     def known(self) -> Known:
         """In and above its folders no name has changed, unless the node table shows it."""
-        return Known() if self.inotify.has_events() else self._known
+        self._mounts.refresh()
+        is_quiet = self._mounts.others is self.volumes and not self.inotify.has_events()
+        return self._known if is_quiet else Known()
 
     def forget_links(self) -> None:
         self._known.links.clear()
