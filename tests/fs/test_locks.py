@@ -195,10 +195,15 @@ def test_a_read_only_sqlite_reader_never_sees_half_a_transaction(both):
             threading.Event().wait(0.001)
 
         reader = sqlite3.connect(f"file:{both.view}/db?mode=ro", uri=True, timeout=30)
+        rows = []
+
+        def has_met_several_transactions():
+            rows.extend(reader.execute("select a.n, b.n from a, b").fetchone() for _ in range(200))
+            return len(set(rows)) > 5
+
         with contextlib.closing(reader), repeating(move):
-            rows = [reader.execute("select a.n, b.n from a, b").fetchone() for _ in range(200)]
+            eventually(has_met_several_transactions, within=60)
     assert [row for row in rows if sum(row)] == []
-    assert len(set(rows)) > 5
 
 
 @pytest.mark.parametrize("first", [0, 1])
