@@ -104,6 +104,8 @@ class View:
             or self._fetched != direct.stamp(f"{self.real}/FETCH_HEAD")
             or self.history.store.has_changed("pack")
             or self._layout != self._layout_now()
+            # Asked last: an update takes note of those before it has served what follows from them.
+            or self._updater not in (None, threading.get_ident())
         )
 
     def update(self) -> None:

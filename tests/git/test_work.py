@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+from tests.fs.calls import outcome, repeating
 from tests.git.support import (
     STAND_IN,
     assert_sound,
@@ -175,6 +176,14 @@ def test_only_upstreams_flow_back_from_the_config(with_secret, tmp_path, mount):
     assert sh("git config core.abbrev; git config user.name", view) == "9\nAgent\n"
     sh("git switch -q main; git branch -qD b", view)
     assert "branch." not in sh("git config --local -l", with_secret)
+
+
+def test_a_setting_of_the_hosts_shows_while_another_request_updates_the_view(repo, mount):
+    view = mount(repo)
+    with repeating(lambda: outcome((view / ".git/config").stat)):
+        for number in range(8, 28):
+            sh(f"git config core.abbrev {number}", repo)
+            assert f"abbrev = {number}\n" in (view / ".git/config").read_text()
 
 
 def test_hooks_run_inside_and_never_reach_the_host(repo, mount):
